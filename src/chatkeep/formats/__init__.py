@@ -1,0 +1,1 @@
+"""Pure reading and conversion of message formats."""

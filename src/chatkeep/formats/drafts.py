@@ -1,0 +1,110 @@
+"""Turning the `messages` of a request into checked entries that only lack their place in a session."""
+
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
+
+from chatkeep.formats.chat import parse_message
+from chatkeep.formats.transcript import preview_of
+from chatkeep.model import limits
+from chatkeep.model.entries import Entry, NewEntry
+from chatkeep.model.errors import InvalidRequest, LimitExceeded, TooLarge
+from chatkeep.model.json_input import compact, compact_object, parse_value
+from chatkeep.model.names import check_id, check_metadata, new_id
+from chatkeep.model.times import to_stamp
+
+_ID_FIELDS = ("id", "run_id", "mission_id", "message_type", "step_id", "html_generation_id")
+_ONE_TOO_MANY = f"item{limits.MESSAGES_PER_APPEND}"
+# Decoding an array into this skips the items past the limit, where a list would first build millions.
+_FirstItems: Any = msgspec.defstruct(
+    "FirstItems",
+    [(f"item{index}", Raw, None) for index in range(limits.MESSAGES_PER_APPEND + 1)],
+    array_like=True,
+)
+
+
+class Draft(Struct):
+    entry: Entry  # Its seq and parent_id, and created_at if empty, are set when it is stored.
+    role: str
+    preview: str | None
+    has_chosen_id: bool = False
+
+
+class _Shape(Struct):
+    role: Raw | UnsetType = UNSET
+    message: Raw | UnsetType = UNSET
+
+
+def parse_drafts(messages: Raw) -> list[Draft]:
+    could_be_too_many = len(messages) > 2 * limits.MESSAGES_PER_APPEND
+    if could_be_too_many and getattr(parse_value(messages, _FirstItems, "messages"), _ONE_TOO_MANY):
+        raise LimitExceeded(
+            f"messages has too many items; the limit is {limits.MESSAGES_PER_APPEND} an append.", "messages"
+        )
+    items = parse_value(messages, list[Raw], "messages")
+    return [_parse_draft(item, f"messages[{index}]") for index, item in enumerate(items)]
+
+
+def redraft(entry: Entry) -> Draft:
+    """Prepare a stored entry for a place in another session."""
+    message = parse_message(entry.message, "message")
+    return Draft(entry, message.role, preview_of(message))
+
+
+def is_same_message(first: Raw, second: Raw) -> bool:
+    """Equal as JSON values: a retry may order keys or escape characters differently."""
+    return first == second or _canonical(first) == _canonical(second)
+
+
+def _canonical(message: Raw) -> bytes:
+    try:
+        return msgspec.json.encode(msgspec.json.decode(message), order="sorted")
+    except msgspec.ValidationError:  # A number too large for Python is still valid JSON.
+        return bytes(message)
+
+
+def _parse_draft(item: Raw, where: str) -> Draft:
+    item = compact(item)
+    if len(item) > limits.MESSAGE_BYTES:
+        raise TooLarge(
+            f"{where} has {len(item)} bytes; the limit for a message is {limits.MESSAGE_BYTES // limits.MIB} MiB.",
+            where,
+        )
+    shape = parse_value(item, _Shape, where)
+    if shape.message is UNSET or shape.role is not UNSET:
+        message = parse_message(item, where)
+        return Draft(Entry(new_id("msg"), 0, None, "", message=item), message.role, preview_of(message))
+    new = parse_value(item, NewEntry, where)
+    message = parse_message(new.message, f"{where}.message")
+    return Draft(_checked_entry(new, where), message.role, preview_of(message), new.id is not None)
+
+
+def _checked_entry(new: NewEntry, where: str) -> Entry:
+    if new.parent_id is not None and new.seq is None:
+        raise InvalidRequest(f"{where} cannot choose its parent. Set parent_id beside messages.", f"{where}.parent_id")
+    for field in _ID_FIELDS:
+        if isinstance(value := getattr(new, field), str):
+            check_id(value, f"{where}.{field}")
+    if new.metadata:
+        check_metadata(new.metadata, f"{where}.metadata")
+    return Entry(
+        id=new.id or new_id("msg"),
+        seq=0,
+        parent_id=None,
+        created_at=to_stamp(new.created_at, f"{where}.created_at") if new.created_at else "",
+        message=new.message,
+        run_id=new.run_id,
+        mission_id=new.mission_id,
+        metadata=new.metadata,
+        response_metadata=_optional_object(new.response_metadata, f"{where}.response_metadata"),
+        custom_data=_optional_object(new.custom_data, f"{where}.custom_data"),
+        message_type=new.message_type,
+        step_index=new.step_index,
+        step_id=new.step_id,
+        html_generation_id=new.html_generation_id,
+    )
+
+
+def _optional_object(value: Raw | UnsetType, param: str) -> Raw | UnsetType:
+    return UNSET if value is UNSET or value == Raw(b"null") else compact_object(value, param)

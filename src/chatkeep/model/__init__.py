@@ -1,0 +1,1 @@
+"""Types, limits and errors. Imports nothing else of Chatkeep."""

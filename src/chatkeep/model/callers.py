@@ -1,0 +1,47 @@
+"""Who owns data, and what a credential may do with it."""
+
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from chatkeep.model.names import check_name
+from chatkeep.model.times import Stamp
+
+DEFAULT_APP = "default"
+
+
+class Owner(Struct, frozen=True):
+    app: str
+    user: str
+
+    def __post_init__(self) -> None:
+        check_name(self.app, "app")
+        check_name(self.user, "user")
+
+
+class Scope(StrEnum):
+    READ = "read"
+    CHAT = "chat"
+    RENAME = "rename"
+    DELETE = "delete"
+    FEEDBACK = "feedback"
+    APPEND = "append"
+    ERASE = "erase"
+
+
+ALL_SCOPES = frozenset(Scope)
+BROWSER_SCOPES = ALL_SCOPES - {Scope.APPEND, Scope.ERASE}
+
+CredentialKind = Literal["user", "service", "token", "jwt"]
+
+
+class Grant(Struct, frozen=True):
+    """What a verified credential allows. A service key has no user of its own."""
+
+    kind: CredentialKind
+    user: str | None
+    apps: tuple[str, ...]
+    scopes: frozenset[Scope]
+    expires_at: Stamp | None
+    key_id: str | None = None

@@ -1,0 +1,100 @@
+"""An entry is one stored message with its place in the session's tree."""
+
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+
+from chatkeep.model import limits
+from chatkeep.model.json_input import RawObject
+from chatkeep.model.names import Id, Metadata, check_ids
+from chatkeep.model.pages import CursorText, PageSize
+from chatkeep.model.times import Stamp, ZonedTime
+
+Int64 = Annotated[int, Meta(ge=-limits.LARGEST_INTEGER, le=limits.LARGEST_INTEGER)]
+RawMessage = Annotated[Raw, Meta(extra_json_schema={"$ref": "#/components/schemas/ChatMessage"})]
+RawMessageList = Annotated[
+    Raw,
+    Meta(
+        extra_json_schema={
+            "type": "array",
+            "maxItems": limits.MESSAGES_PER_APPEND,
+            "items": {
+                "anyOf": [
+                    {"$ref": "#/components/schemas/ChatMessage"},
+                    {"$ref": "#/components/schemas/NewEntry"},
+                ]
+            },
+        }
+    ),
+]
+
+
+class EntryFields(Struct, kw_only=True, omit_defaults=True, gc=False):
+    message: RawMessage
+    run_id: Id | None = None
+    mission_id: Id | None = None
+    metadata: Metadata | None = None
+    response_metadata: RawObject | UnsetType = UNSET
+    custom_data: RawObject | UnsetType = UNSET
+    message_type: Id | None = None
+    step_index: Int64 | None = None
+    step_id: Id | Int64 | None = None
+    html_generation_id: Id | Int64 | None = None
+
+
+class Entry(EntryFields):
+    """A stored message. Fields that were not set are left out."""
+
+    id: str
+    seq: int
+    parent_id: str | None
+    created_at: Stamp
+
+
+class NewEntry(EntryFields, kw_only=True, forbid_unknown_fields=True):
+    """A message with fields of its own. An entry that was read can be sent as it is; it gets a new place."""
+
+    id: Id | None = None
+    created_at: ZonedTime | None = None
+    seq: int | None = None
+    parent_id: str | None = None
+    format: Literal["chat"] = "chat"
+    status: Literal["complete"] = "complete"
+
+
+class Append(Struct, forbid_unknown_fields=True):
+    messages: RawMessageList
+    parent_id: (
+        Annotated[
+            Id | None,
+            Meta(description="Append under this message instead of the head; null starts a new root."),
+        ]
+        | UnsetType
+    ) = UNSET
+    expected_head_id: (
+        Annotated[Id | None, Meta(description="Refuse with 409 unless this is the head; null expects no head.")]
+        | UnsetType
+    ) = UNSET
+
+    def __post_init__(self) -> None:
+        check_ids(parent_id=self.parent_id, expected_head_id=self.expected_head_id)
+
+
+class EntryQuery(Struct, forbid_unknown_fields=True):
+    limit: PageSize | None = None
+    latest: (
+        Annotated[
+            int,
+            Meta(ge=1, le=limits.PAGE_ITEMS, description="Take the newest N; the cursor then pages backwards."),
+        ]
+        | None
+    ) = None
+    branches: Annotated[Literal["current", "all"], Meta(description="`all` gives the whole tree.")] = "current"
+    cursor: CursorText | None = None
+
+
+class EntryPage(Struct):
+    """Entries as they are stored, joined by commas, so that a response can carry them unparsed."""
+
+    joined: bytes
+    next_cursor: str | None

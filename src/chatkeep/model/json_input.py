@@ -1,0 +1,112 @@
+"""Reading callers' JSON into types, with errors that name the field or the limit."""
+
+import codecs
+import functools
+import re
+from itertools import accumulate
+from typing import Annotated, Any, TypeVar, cast
+
+import msgspec
+from msgspec import Meta, Raw
+
+from chatkeep.model import limits
+from chatkeep.model.errors import InvalidRequest, LimitExceeded, MalformedJSON, MissingField, WrongType
+
+T = TypeVar("T")
+
+# Kept as bytes, so that key order and the spelling of numbers survive.
+RawObject = Annotated[Raw, Meta(extra_json_schema={"type": "object"})]
+
+_SURROGATE_HINT = re.compile(rb"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
+_SCAN_BYTES = 64 * limits.KIB
+_BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_PROBLEM_AT_PATH = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$([^`]*)`)?", re.DOTALL)
+_NAMED_FIELD = re.compile(r"Object (missing required|contains unknown) field `(.*)`", re.DOTALL)
+_LONGEST_QUOTE = 80
+
+
+def parse_document(data: bytes, expected: type[T]) -> T:
+    """Parse a whole JSON document that came from outside."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    try:
+        data.decode()  # msgspec does not look inside the strings that it keeps raw.
+    except UnicodeDecodeError as error:
+        raise MalformedJSON(f"The JSON is not UTF-8 (byte {error.start}). Send it as UTF-8.") from None
+    _check_depth(data)
+    if _SURROGATE_HINT.search(data):
+        # JavaScript makes half an emoji by cutting a string, and strict parsers refuse it.
+        data = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
+    try:
+        return parse_value(data, expected)
+    except msgspec.DecodeError as error:
+        raise _malformed(data, str(error)) from None
+
+
+def parse_value(data: bytes | Raw, expected: type[T], where: str = "") -> T:
+    """Parse the part of a document that lies at the path `where`."""
+    try:
+        return cast(T, _decoder(cast(Any, expected)).decode(data))
+    except msgspec.ValidationError as error:
+        raise _invalid(str(error), where) from None
+
+
+def parse_strings(values: dict[str, Any], expected: type[T]) -> T:
+    """Parse values that arrived as text, such as a query string's."""
+    try:
+        return msgspec.convert(values, expected, strict=False)
+    except msgspec.ValidationError as error:
+        raise _invalid(str(error), "") from None
+
+
+def compact(value: Raw) -> Raw:
+    """Drop the white space between tokens, and change nothing else."""
+    return Raw(msgspec.json.format(value, indent=-1))
+
+
+def compact_object(value: Raw, param: str) -> Raw:
+    if memoryview(value)[0] != ord("{"):
+        raise WrongType(f"{param} must be a JSON object.", param)
+    return compact(value)
+
+
+@functools.cache
+def _decoder(expected: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(expected)
+
+
+def _check_depth(data: bytes) -> None:
+    if data.count(b"[") + data.count(b"{") <= limits.JSON_DEPTH:
+        return
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    depth, in_string = 0, 0
+    for start in range(0, len(unescaped), _SCAN_BYTES):
+        pieces = unescaped[start : start + _SCAN_BYTES].translate(_BRACKETS_AS_STEPS, _NOT_STRUCTURE).split(b'"')
+        steps = memoryview(b"".join(pieces[in_string::2])).cast("b")
+        depths = list(accumulate(steps, initial=depth))
+        if max(depths) > limits.JSON_DEPTH:
+            raise LimitExceeded(f"The JSON is nested too deeply; the limit is {limits.JSON_DEPTH} levels.")
+        depth, in_string = depths[-1], (in_string + len(pieces) - 1) % 2
+
+
+def _malformed(data: bytes, problem: str) -> MalformedJSON:
+    if not data.strip():
+        return MalformedJSON("The request body is missing. Send a JSON object.")
+    at = re.search(r"\(byte (\d+)\)", problem)
+    if at and data.startswith((b"NaN", b"Infinity", b"-Infinity"), int(at[1])):
+        return MalformedJSON(f"JSON has no NaN or Infinity (byte {at[1]}). Send null or a string.")
+    return MalformedJSON(f"The body is not valid JSON: {problem.removeprefix('JSON is malformed: ')}.")
+
+
+def _invalid(report: str, where: str) -> InvalidRequest:
+    problem, path = cast(re.Match[str], _PROBLEM_AT_PATH.fullmatch(report)).groups("")
+    param = (where + path.replace("[...]", "")).lstrip(".")
+    if field := _NAMED_FIELD.fullmatch(problem):
+        param = f"{param}.{field[2][:_LONGEST_QUOTE]}".lstrip(".")
+        if field[1] == "missing required":
+            return MissingField(f"{param} is required.", param)
+        return InvalidRequest(f"{param} is not a known field.", param)
+    kind = WrongType if "`, got `" in problem else InvalidRequest
+    problem = problem[0].lower() + problem[1 : 2 * _LONGEST_QUOTE].replace("`", "")
+    return kind(f"{param or 'The body'} is invalid: {problem}.", param or None)

@@ -1,0 +1,41 @@
+"""Two small database engines behind one interface, and the schema that they share."""
+
+import os
+import re
+
+from chatkeep.model.errors import ConfigurationError, StoreError
+from chatkeep.storage.database import Database, Row, Transaction
+from chatkeep.storage.schema import migrate
+
+__all__ = ["Database", "Row", "Transaction", "open_database"]
+
+_URL_SCHEME = re.compile(r"([A-Za-z][\w+.-]*)://")
+
+
+async def open_database(location: str | os.PathLike[str], *, create: bool = False) -> Database:
+    """Open the store in a SQLite file or at a PostgreSQL URL, and bring its schema up to date."""
+    database = await _connect(os.fspath(location), create)
+    try:
+        database.is_new = await migrate(database, create)
+    except BaseException:
+        await database.close()
+        raise
+    return database
+
+
+async def _connect(location: str, create: bool) -> Database:
+    url = _URL_SCHEME.match(location)
+    if url and url[1] in ("postgresql", "postgres"):
+        try:
+            from chatkeep.storage.postgres import PostgresDatabase
+        except ModuleNotFoundError as error:
+            raise StoreError(
+                "PostgreSQL needs the postgres extra. In Chatkeep's folder, run: pip install '.[postgres]'"
+            ) from error
+        return await PostgresDatabase.connect(location)
+    if url or location in ("", ":memory:"):
+        given = f"a {url[1]}:// URL" if url else repr(location)
+        raise ConfigurationError(f"A store is a file path or a postgresql:// URL, not {given}.")
+    from chatkeep.storage.sqlite import SqliteDatabase
+
+    return await SqliteDatabase.connect(location, create)

@@ -1,0 +1,101 @@
+"""The interface that operations are written against, once for both databases.
+
+SQL is written in PostgreSQL's spelling, with `$1` parameters. The SQLite engine translates the few
+forms that SQLite lacks: `$1`, `= ANY($1)`, `BYTEA` and row locks.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from chatkeep.model.errors import DiskFull
+
+T = TypeVar("T")
+Row = Sequence[Any]
+
+# How long an operation waits for a lock or a connection before it is refused.
+MAX_WAIT_SECONDS = 10.0
+
+
+class Transaction(Protocol):
+    async def fetch(self, sql: str, *args: object) -> Sequence[Row]: ...
+
+    async def fetch_one(self, sql: str, *args: object) -> Row | None: ...
+
+    async def execute(self, sql: str, *args: object) -> int:
+        """Return how many rows the statement changed."""
+
+    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None: ...
+
+    def expect_long_work(self) -> None:
+        """Declare that the statements to come may be slow, so that they neither stall others nor time out."""
+
+
+# A write can be run again after a rollback, so it must have no effect outside its transaction.
+Write = Callable[[Transaction], Awaitable[T]]
+
+
+class Database(ABC):
+    """An open store. It belongs to the event loop that opened it."""
+
+    name: str  # For messages, so it holds no password.
+    is_new = False  # This very opening created the store.
+
+    column_types: ClassVar[dict[str, str]]
+    table_names_sql: ClassVar[str]
+
+    @abstractmethod
+    def reading(self) -> AbstractAsyncContextManager[Transaction]:
+        """Read from one snapshot."""
+
+    async def fetch(self, sql: str, *args: object) -> Sequence[Row]:
+        """Run one short query."""
+        async with self.reading() as tx:
+            return await tx.fetch(sql, *args)
+
+    async def ping(self) -> None:
+        await self.fetch("SELECT version FROM schema_version")
+
+    @abstractmethod
+    async def write(self, operation: Write[T]) -> T:
+        """Run `operation` atomically, and return once its changes are on disk."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Finish the writes that were accepted, then disconnect."""
+
+    @abstractmethod
+    def json_field(self, column: str, key: str) -> str:
+        """SQL for the text that the JSON object in `column` has under the SQL value `key`."""
+
+    @abstractmethod
+    async def lock_store(self, tx: Transaction) -> None:
+        """Take turns with every other process that changes the schema or fills the store."""
+
+    @abstractmethod
+    async def columns_of(self, tx: Transaction, table: str) -> dict[str, str]:
+        """A table's column names in order, each with its type in lower case."""
+
+    @abstractmethod
+    async def last_serial(self, tx: Transaction, table: str, column: str) -> int:
+        """The highest value that the column was ever given, counting deleted rows."""
+
+    @abstractmethod
+    async def set_last_serial(self, tx: Transaction, table: str, column: str, value: int) -> None: ...
+
+    @abstractmethod
+    async def scrub(self) -> bool:
+        """Drop the copies of deleted data that the engine lets us reach. False: a reader is in the way."""
+
+    @abstractmethod
+    async def backup(self, destination: Path) -> None: ...
+
+    @abstractmethod
+    async def find_damage(self) -> list[str]:
+        """What the engine's own check of its files reports."""
+
+
+def disk_full() -> DiskFull:
+    return DiskFull("The store's disk is full, so nothing was stored. Free some space and retry.", None, 30)

@@ -1,0 +1,193 @@
+"""The tables, and the migrations that bring a store up to date.
+
+Every row of user data carries its owner. Times are the text of `model.times`. JSON that callers wrote is
+kept as bytes, because `jsonb` refuses NUL and reorders keys.
+"""
+
+from typing import NamedTuple
+
+from chatkeep.model.errors import StoreError
+from chatkeep.storage.database import Database, Transaction
+
+_FIRST_SCHEMA = """
+CREATE TABLE schema_version (version INTEGER NOT NULL);
+INSERT INTO schema_version VALUES (0);
+
+CREATE TABLE owners (
+    id {serial},
+    app {text} NOT NULL,
+    name {text},  -- NULL while the owner is being erased
+    UNIQUE (app, name)
+);
+-- Upkeep finds unfinished erasures, and the command line a name's apps.
+CREATE INDEX owners_by_name ON owners (name);
+
+CREATE TABLE keys (
+    id {text} PRIMARY KEY,
+    hash {text} NOT NULL UNIQUE,
+    kind {text} NOT NULL,
+    user_name {text},  -- NULL for a service key
+    scopes {text} NOT NULL,
+    minted_by {text},  -- the service key that a browser token dies with
+    created_at {text} NOT NULL,
+    expires_at {text},
+    revoked_at {text}
+);
+-- Erasure finds a user's keys.
+CREATE INDEX keys_by_user ON keys (user_name);
+-- Upkeep drops expired browser tokens.
+CREATE INDEX tokens_by_expiry ON keys (expires_at) WHERE minted_by IS NOT NULL;
+
+CREATE TABLE key_apps (
+    key_id {text} NOT NULL REFERENCES keys ON DELETE CASCADE,
+    app {text} NOT NULL,
+    PRIMARY KEY (key_id, app)
+) {keyed};
+
+CREATE TABLE sessions (
+    number {serial},
+    owner BIGINT NOT NULL REFERENCES owners,
+    id {text} NOT NULL,
+    title {text},
+    project {text},
+    agent_type {text} NOT NULL,
+    metadata {text} NOT NULL,
+    pinned BOOLEAN NOT NULL,
+    archived BOOLEAN NOT NULL,
+    preview {text},
+    message_count BIGINT NOT NULL,
+    head_id {text},
+    created_at {text} NOT NULL,
+    updated_at {text} NOT NULL,
+    head BIGINT,  -- the position of the current branch's tip
+    shown BIGINT,  -- the position of the message that lists show
+    last_seq BIGINT NOT NULL,
+    written_bytes BIGINT NOT NULL,  -- with largest_entry, bounds the size of a page before it is read
+    largest_entry BIGINT NOT NULL,
+    latest_metric BIGINT,
+    UNIQUE (id, owner)  -- id first, so that it also finds the owners of an id
+);
+-- The orders that lists come in.
+CREATE INDEX sessions_by_activity ON sessions (owner, updated_at, number);
+CREATE INDEX sessions_by_creation ON sessions (owner, created_at, number);
+CREATE INDEX sessions_by_project ON sessions (owner, project, updated_at, number) WHERE project IS NOT NULL;
+
+CREATE TABLE messages (
+    position {row_key},  -- session number * 10^8 + seq, so a session's messages lie together, in order
+    owner BIGINT NOT NULL,
+    session BIGINT NOT NULL,
+    parent BIGINT,  -- a position
+    place BIGINT,  -- the position again while on the current branch, and NULL otherwise
+    id {text} NOT NULL,
+    role {text},  -- NULL, like entry, once deleted; the row stays so that the id cannot come back
+    entry BYTEA,  -- the JSON that the native API returns
+    UNIQUE (session, id)
+);
+-- Any page of the current branch is one range of this index.
+CREATE INDEX current_branches ON messages (place) WHERE place IS NOT NULL;
+
+CREATE TABLE metrics (
+    id {serial},
+    owner BIGINT NOT NULL,
+    session BIGINT NOT NULL,
+    type {text} NOT NULL,
+    message_id {text},
+    run_id {text},
+    created_at {text} NOT NULL,
+    data BYTEA NOT NULL
+);
+CREATE INDEX metrics_by_session ON metrics (session, id);
+
+CREATE TABLE diagrams (
+    session {row_key},
+    owner BIGINT NOT NULL,
+    diagram BYTEA NOT NULL
+);
+
+-- Deleted sessions whose rows are still being removed, a batch at a time.
+CREATE TABLE purges (
+    session {row_key},
+    owner BIGINT NOT NULL,
+    largest_entry BIGINT NOT NULL
+);
+
+-- Idempotency keys. A row holds hashes and row numbers, never text, and outlives what it points to.
+CREATE TABLE retries (
+    owner BIGINT NOT NULL,
+    key_hash BYTEA NOT NULL,
+    request_hash BYTEA NOT NULL,
+    receipt BYTEA,
+    created_at {text} NOT NULL,
+    PRIMARY KEY (owner, key_hash)
+) {keyed};
+-- Upkeep drops expired keys.
+CREATE INDEX retries_by_age ON retries (created_at);
+"""
+
+# A store's version is the number of these that it has had.
+MIGRATIONS = [_FIRST_SCHEMA]
+
+
+class Table(NamedTuple):
+    name: str
+    key: tuple[str, ...]
+    has_serial_key: bool = False
+    is_part_of_session: bool = False  # It has `owner` and `session` columns, and is deleted with the session.
+
+
+# In an order that satisfies the foreign keys. Deleting, copying and checking all walk this list.
+TABLES = (
+    Table("owners", ("id",), has_serial_key=True),
+    Table("keys", ("id",)),
+    Table("key_apps", ("key_id", "app")),
+    Table("sessions", ("number",), has_serial_key=True),
+    Table("messages", ("position",), is_part_of_session=True),
+    Table("metrics", ("id",), has_serial_key=True, is_part_of_session=True),
+    Table("diagrams", ("session",), is_part_of_session=True),
+    Table("purges", ("session",)),
+    Table("retries", ("owner", "key_hash")),
+)
+
+
+def missing_store(name: str) -> StoreError:
+    return StoreError(f"There is no Chatkeep store at {name}. Check --db, or make one with `chatkeep serve`.")
+
+
+def foreign_tables(name: str) -> StoreError:
+    return StoreError(f"{name} holds another program's tables. Give Chatkeep a database of its own.")
+
+
+async def migrate(database: Database, create: bool) -> bool:
+    """Return whether this call made the store."""
+    async with database.reading() as tx:
+        version = await _version(database, tx)
+    if version == len(MIGRATIONS):
+        return False
+    if version == 0 and not create:
+        raise missing_store(database.name)
+
+    async def apply_missing(tx: Transaction) -> bool:
+        tx.expect_long_work()
+        await database.lock_store(tx)
+        version = await _version(database, tx)  # Another process may have got here first.
+        for migration in MIGRATIONS[version:]:
+            await tx.execute(migration.format_map(database.column_types))
+        await tx.execute("UPDATE schema_version SET version = $1", len(MIGRATIONS))
+        return version == 0
+
+    return await database.write(apply_missing)
+
+
+async def _version(database: Database, tx: Transaction) -> int:
+    names = {name for (name,) in await tx.fetch(database.table_names_sql)}
+    if not {"schema_version", "owners", "key_apps"} <= names:
+        if names & {"schema_version", *(table.name for table in TABLES)}:
+            raise foreign_tables(database.name)
+        return 0
+    version: int = (await tx.fetch("SELECT version FROM schema_version"))[0][0]
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{database.name} was written by a newer Chatkeep: its format is {version}, and this version reads "
+            f"up to {len(MIGRATIONS)}. Upgrade Chatkeep, or restore an earlier backup."
+        )
+    return version

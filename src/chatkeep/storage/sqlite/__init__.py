@@ -1,0 +1,3 @@
+from chatkeep.storage.sqlite.engine import SqliteDatabase
+
+__all__ = ["SqliteDatabase"]
