@@ -1,0 +1,142 @@
+"""Adding messages to a session, all or nothing."""
+
+import asyncio
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import UNSET, Raw
+
+from chatkeep.formats.drafts import Draft, is_same_message, parse_drafts
+from chatkeep.history.ownership import find_session, lock_session
+from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, save_branch
+from chatkeep.history.tree import Node, decode_entry, fetch_entries, find_message, move_head
+from chatkeep.model import limits, times
+from chatkeep.model.callers import Owner
+from chatkeep.model.entries import Append
+from chatkeep.model.errors import Conflict, Gone, InvalidRequest, LimitExceeded, StaleHead
+from chatkeep.model.sessions import SessionRef
+from chatkeep.storage import Database, Row, Transaction
+
+_encode = msgspec.json.Encoder().encode
+
+# An entry's position, and its JSON.
+Stored = tuple[int, bytes]
+
+
+async def append_messages(
+    db: Database, owner: Owner, ref: SessionRef, request: Append, idempotency_key: str | None = None
+) -> list[bytes]:
+    """Return the stored entry for each message sent, whether it was stored now or before."""
+    drafts = await read_drafts(request.messages)
+    if not drafts:
+        raise InvalidRequest("messages cannot be empty.", "messages")
+
+    async def write(tx: Transaction) -> list[bytes]:
+        async def perform() -> tuple[list[bytes], Receipt]:
+            session = await lock_session(tx, owner, ref)
+            stored = await _append(tx, session, request, drafts)
+            return [entry for _, entry in stored], [session.number, [position for position, _ in stored]]
+
+        async def replay(receipt: Receipt) -> list[bytes]:
+            number, positions = receipt
+            return await fetch_entries(tx, await find_session(tx, owner, number), positions)
+
+        return await run_once(tx, owner, idempotency_key, ("append", ref, request), perform, replay)
+
+    return await db.write(write)
+
+
+async def read_drafts(messages: Raw) -> list[Draft]:
+    if len(messages) > LONG_WORK_BYTES // 4:
+        return await asyncio.to_thread(parse_drafts, messages)
+    return parse_drafts(messages)
+
+
+async def extend_branch(
+    tx: Transaction, session: SessionRow, drafts: Sequence[Draft], now: str, known: dict[str, Stored]
+) -> list[Stored]:
+    """Store the drafts under the head, but for those in `known`. The caller saves `session`."""
+    rows: list[Row] = []
+    stored: list[Stored] = []
+    written_before = session.written_bytes
+    for index, draft in enumerate(drafts):
+        if draft.entry.id in known:
+            _check_repeat(draft, known[draft.entry.id], index)
+        else:
+            rows.append(_place_under_head(session, draft, now))
+            known[draft.entry.id] = (session.end, rows[-1][-1])
+        stored.append(known[draft.entry.id])
+    if session.last_seq > limits.MESSAGES_PER_SESSION:
+        raise LimitExceeded(f"A session holds up to {limits.MESSAGES_PER_SESSION} messages.", "messages")
+    if session.written_bytes - written_before > LONG_WORK_BYTES:
+        tx.expect_long_work()
+    if rows:
+        await tx.execute_many(
+            "INSERT INTO messages (position, place, owner, session, parent, id, role, entry) "
+            "VALUES ($1, $1, $2, $3, $4, $5, $6, $7)",
+            rows,
+        )
+    return stored
+
+
+async def _append(tx: Transaction, session: SessionRow, request: Append, drafts: list[Draft]) -> list[Stored]:
+    known = await _find_known(tx, session, drafts)
+    first_new = next((index for index, draft in enumerate(drafts) if draft.entry.id not in known), None)
+    if first_new is None:  # A repeat of an earlier append: the head has moved on, and must stay.
+        return await extend_branch(tx, session, drafts, "", known)
+    if request.expected_head_id is not UNSET and request.expected_head_id != session.head_id:
+        raise StaleHead(
+            "The session's head is no longer expected_head_id. Read the session again, then retry.",
+            "expected_head_id",
+        )
+    if request.parent_id is not UNSET:
+        parent = await find_message(tx, session, request.parent_id, "parent_id") if request.parent_id else None
+        if first_new:  # The start of this branch is stored already, so the rest continues it.
+            resent_id = drafts[first_new - 1].entry.id
+            parent = Node(known[resent_id][0], resent_id)
+        await move_head(tx, session, parent)
+    stored = await extend_branch(tx, session, drafts, times.now(), known)
+    await save_branch(tx, session)
+    return stored
+
+
+async def _find_known(tx: Transaction, session: SessionRow, drafts: list[Draft]) -> dict[str, Stored]:
+    """The entries that the session already has under the ids that the caller chose."""
+    chosen_ids = [draft.entry.id for draft in drafts if draft.has_chosen_id]
+    if not chosen_ids:
+        return {}
+    if session.bytes_at_most(len(chosen_ids)) > LONG_WORK_BYTES:
+        tx.expect_long_work()
+    rows = await tx.fetch(
+        "SELECT id, position, entry FROM messages WHERE owner = $1 AND session = $2 AND id = ANY($3)",
+        session.owner,
+        session.number,
+        chosen_ids,
+    )
+    return {message_id: (position, entry or b"") for message_id, position, entry in rows}
+
+
+def _check_repeat(draft: Draft, known: Stored, index: int) -> None:
+    param = f"messages[{index}].id"
+    if not known[1]:
+        raise Gone(f"{param} is that of a deleted message. Leave it out, or give it a new id.", param)
+    if not is_same_message(decode_entry(known[1]).message, draft.entry.message):
+        raise Conflict(f"{param} is taken by a different message. Give this one a new id.", param)
+
+
+def _place_under_head(session: SessionRow, draft: Draft, now: str) -> Row:
+    session.last_seq += 1
+    created_at = draft.entry.created_at or now
+    entry = _encode(
+        msgspec.structs.replace(draft.entry, seq=session.last_seq, parent_id=session.head_id, created_at=created_at)
+    )
+    row = (session.end, session.owner, session.number, session.head, draft.entry.id, draft.role, entry)
+    session.head, session.head_id = session.end, draft.entry.id
+    session.message_count += 1
+    session.written_bytes += len(entry)
+    session.largest_entry = max(session.largest_entry, len(entry))
+    session.updated_at = max(session.updated_at, created_at)
+    if draft.preview is not None:
+        session.shown, session.preview = session.end, draft.preview
+    return row

@@ -1,0 +1,150 @@
+"""Deleting a message or a session.
+
+A session vanishes in one small transaction. Its rows go in batches, with other users' writes in between,
+and `purges` remembers what is left in case the process dies.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+
+from chatkeep.history.ownership import lock_session
+from chatkeep.history.rows import SessionRow, save_branch
+from chatkeep.history.tree import decode_entry, find_message, prepare_to_walk, refresh_preview
+from chatkeep.model import limits
+from chatkeep.model.callers import Owner
+from chatkeep.model.names import check_id
+from chatkeep.model.sessions import SessionRef
+from chatkeep.storage import Database, Transaction
+from chatkeep.storage.schema import TABLES
+
+_ROWS_PER_BATCH = 500
+_BYTES_PER_BATCH = 4 * limits.MIB
+_SESSION_TABLES = [table for table in TABLES if table.is_part_of_session]
+
+
+class Purge(NamedTuple):
+    owner: int
+    session: int
+    largest_entry: int
+
+
+async def delete_session(db: Database, owner: Owner, ref: SessionRef) -> None:
+    async def write(tx: Transaction) -> Purge | None:
+        return await drop_session(tx, await lock_session(tx, owner, ref))
+
+    if unfinished := await db.write(write):
+        await finish_purge(db, unfinished)
+
+
+async def drop_session(tx: Transaction, session: SessionRow) -> Purge | None:
+    """Remove a locked session and a first batch of its rows. Return what is left for `finish_purge`."""
+    prepare_to_walk(tx, session)
+    await tx.execute("DELETE FROM sessions WHERE owner = $1 AND number = $2", session.owner, session.number)
+    purge = Purge(session.owner, session.number, session.largest_entry)
+    if await _purge_batch(tx, purge):
+        return None
+    await tx.execute("INSERT INTO purges (owner, session, largest_entry) VALUES ($1, $2, $3)", *purge)
+    return purge
+
+
+async def finish_purge(db: Database, purge: Purge) -> None:
+    async def write(tx: Transaction) -> bool:
+        tx.expect_long_work()
+        this_purge = "FROM purges WHERE owner = $1 AND session = $2"
+        # The lock keeps two servers from each taking the other's batch for the end of the rows.
+        if not await tx.fetch(f"SELECT 1 {this_purge} FOR UPDATE", purge.owner, purge.session):
+            return True
+        if is_done := await _purge_batch(tx, purge):
+            await tx.execute(f"DELETE {this_purge}", purge.owner, purge.session)
+        return is_done
+
+    while not await db.write(write):
+        pass
+
+
+async def unfinished_purges(db: Database) -> list[Purge]:
+    return [Purge(*row) for row in await db.fetch("SELECT owner, session, largest_entry FROM purges")]
+
+
+async def _purge_batch(tx: Transaction, purge: Purge) -> bool:
+    """Return whether no row is left."""
+    batch = max(2, min(_ROWS_PER_BATCH, _BYTES_PER_BATCH // (purge.largest_entry or 1)))
+    for table in _SESSION_TABLES:
+        key = ", ".join(table.key)
+        deleted = await tx.execute(
+            f"DELETE FROM {table.name} WHERE owner = $1 AND ({key}) IN "
+            f"(SELECT {key} FROM {table.name} WHERE owner = $1 AND session = $2 LIMIT $3)",
+            purge.owner,
+            purge.session,
+            batch,
+        )
+        if deleted == batch:
+            return False
+    return True
+
+
+async def delete_message(db: Database, owner: Owner, ref: SessionRef, message_id: str) -> None:
+    """Remove a message and its metrics. Its children join its parent."""
+    check_id(message_id, "message_id")
+
+    async def write(tx: Transaction) -> None:
+        session = await lock_session(tx, owner, ref)
+        prepare_to_walk(tx, session)
+        position = (await find_message(tx, session, message_id, "message_id")).position
+        this_message = "WHERE owner = $1 AND position = $2"
+        [(parent, place, entry)] = await tx.fetch(
+            f"SELECT parent, place, entry FROM messages {this_message}", session.owner, position
+        )
+        parent_id = decode_entry(entry).parent_id
+        await tx.execute(
+            f"UPDATE messages SET place = NULL, role = NULL, entry = NULL {this_message}",
+            session.owner,
+            position,
+        )
+        await _adopt_children(tx, session, position, parent, parent_id)
+        await _delete_metrics(tx, session, message_id)
+        if place is not None:
+            session.message_count -= 1
+        if session.head == position:
+            session.head, session.head_id = parent, parent_id
+        if session.shown == position:
+            await refresh_preview(tx, session)
+        await save_branch(tx, session)
+
+    await db.write(write)
+
+
+async def _adopt_children(
+    tx: Transaction, session: SessionRow, orphaned_by: int, parent: int | None, parent_id: str | None
+) -> None:
+    children = await tx.fetch(
+        "SELECT position, entry FROM messages "
+        "WHERE owner = $1 AND position > $2 AND position <= $3 AND parent = $2 AND role IS NOT NULL",
+        session.owner,
+        orphaned_by,
+        session.end,
+    )
+    for position, entry in children:
+        adopted = msgspec.json.encode(msgspec.structs.replace(decode_entry(entry), parent_id=parent_id))
+        session.written_bytes += max(0, len(adopted) - len(entry))
+        session.largest_entry = max(session.largest_entry, len(adopted))
+        await tx.execute(
+            "UPDATE messages SET parent = $3, entry = $4 WHERE owner = $1 AND position = $2",
+            session.owner,
+            position,
+            parent,
+            adopted,
+        )
+
+
+async def _delete_metrics(tx: Transaction, session: SessionRow, message_id: str) -> None:
+    if session.latest_metric is None:
+        return
+    of_session = "FROM metrics WHERE owner = $1 AND session = $2"
+    if await tx.execute(f"DELETE {of_session} AND message_id = $3", session.owner, session.number, message_id):
+        await tx.execute(
+            f"UPDATE sessions SET latest_metric = (SELECT max(id) {of_session}) WHERE owner = $1 AND number = $2",
+            session.owner,
+            session.number,
+        )

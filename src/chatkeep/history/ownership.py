@@ -1,0 +1,62 @@
+"""The one place where a caller's owner becomes rows. There is no way to load a session without it."""
+
+from collections.abc import Sequence
+
+from chatkeep.history.rows import ROW_COLUMNS, SessionRow
+from chatkeep.model.callers import Owner
+from chatkeep.model.errors import SessionNotFound
+from chatkeep.model.names import check_id
+from chatkeep.model.sessions import SessionRef
+from chatkeep.storage import Database, Row, Transaction
+
+# Looked up inside each statement and never cached, so an erased owner is gone for every server at once.
+OWNER_ID = "(SELECT id FROM owners WHERE app = $1 AND name = $2)"
+
+
+async def select_sessions(
+    reader: Database | Transaction, owner: Owner, columns: str, rest: str = "", *args: object
+) -> Sequence[Row]:
+    """Query the owner's sessions. `rest` continues the WHERE clause, and its parameters start at $3."""
+    return await reader.fetch(
+        f"SELECT {columns} FROM sessions WHERE owner = {OWNER_ID} {rest}", owner.app, owner.user, *args
+    )
+
+
+async def find_session(reader: Database | Transaction, owner: Owner, ref: SessionRef) -> SessionRow:
+    return _only(await select_sessions(reader, owner, ROW_COLUMNS, _matching(ref), ref))
+
+
+async def lock_session(tx: Transaction, owner: Owner, ref: SessionRef) -> SessionRow:
+    """The lock is held until commit, so no reader sees message 8 while 7 is still in flight."""
+    return _only(await select_sessions(tx, owner, ROW_COLUMNS, _matching(ref) + " FOR UPDATE", ref))
+
+
+async def ensure_owner(tx: Transaction, owner: Owner) -> int:
+    """Return the owner's id, making it if need be. An erasure of this owner waits for the transaction."""
+    while True:
+        row = await tx.fetch_one(
+            "SELECT id FROM owners WHERE app = $1 AND name = $2 FOR KEY SHARE", owner.app, owner.user
+        ) or await tx.fetch_one(
+            "INSERT INTO owners (app, name) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
+            owner.app,
+            owner.user,
+        )
+        if row:
+            return int(row[0])
+
+
+def session_not_found() -> SessionNotFound:
+    return SessionNotFound("This user has no such session.", "session_id")
+
+
+def _matching(ref: SessionRef) -> str:
+    if isinstance(ref, int):
+        return "AND number = $3"
+    check_id(ref, "session_id")
+    return "AND id = $3"
+
+
+def _only(rows: Sequence[Row]) -> SessionRow:
+    if not rows:
+        raise session_not_found()
+    return SessionRow(*rows[0])

@@ -1,0 +1,107 @@
+"""A session's metrics and its diagram."""
+
+import msgspec
+from msgspec import Raw
+
+from chatkeep.history.ownership import find_session, lock_session
+from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.rows import LONG_WORK_BYTES
+from chatkeep.history.tree import find_message
+from chatkeep.model import times
+from chatkeep.model.callers import Owner
+from chatkeep.model.errors import NotFound
+from chatkeep.model.pages import Cursor, Page, PageQuery, RowId, cut_page, decode_cursor
+from chatkeep.model.records import Diagram, Metric, NewMetric
+from chatkeep.model.sessions import SessionRef
+from chatkeep.storage import Database, Row, Transaction
+
+_METRICS = "SELECT id, type, data, message_id, run_id, created_at FROM metrics WHERE owner = $1 AND session = $2"
+
+
+class _Cursor(Cursor, tag="m"):
+    after: RowId
+
+
+async def add_metric(
+    db: Database, owner: Owner, ref: SessionRef, new: NewMetric, idempotency_key: str | None = None
+) -> Metric:
+    async def write(tx: Transaction) -> Metric:
+        async def perform() -> tuple[Metric, Receipt]:
+            session = await lock_session(tx, owner, ref)
+            if new.message_id is not None:
+                await find_message(tx, session, new.message_id, "message_id")
+            values = (new.type, bytes(new.data), new.message_id, new.run_id, times.now())
+            [(metric_id,)] = await tx.fetch(
+                "INSERT INTO metrics (owner, session, type, data, message_id, run_id, created_at) "
+                "VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id",
+                session.owner,
+                session.number,
+                *values,
+            )
+            await tx.execute(
+                "UPDATE sessions SET latest_metric = $3 WHERE owner = $1 AND number = $2",
+                session.owner,
+                session.number,
+                metric_id,
+            )
+            return _to_metric((metric_id, *values)), [session.number, metric_id]
+
+        async def replay(receipt: Receipt) -> Metric:
+            session = await find_session(tx, owner, receipt[0])
+            row = await tx.fetch_one(f"{_METRICS} AND id = $3", session.owner, *receipt)
+            if row is None:
+                raise NotFound("The metric has been deleted.")
+            return _to_metric(row)
+
+        return await run_once(tx, owner, idempotency_key, ("metric", ref, new), perform, replay)
+
+    return await db.write(write)
+
+
+async def list_metrics(db: Database, owner: Owner, ref: SessionRef, query: PageQuery) -> Page[Metric]:
+    """Oldest first."""
+    after = 0 if query.cursor is None else decode_cursor(query.cursor, _Cursor).after
+    async with db.reading() as tx:
+        session = await find_session(tx, owner, ref)
+        rows = await tx.fetch(
+            f"{_METRICS} AND id > $3 ORDER BY id LIMIT $4",
+            session.owner,
+            session.number,
+            after,
+            query.limit + 1,
+        )
+    return cut_page([_to_metric(row) for row in rows], query.limit, lambda last: _Cursor(last.id))
+
+
+async def put_diagram(db: Database, owner: Owner, ref: SessionRef, diagram: Diagram) -> None:
+    encoded = msgspec.json.encode(diagram)
+
+    async def write(tx: Transaction) -> None:
+        session = await lock_session(tx, owner, ref)
+        if len(encoded) > LONG_WORK_BYTES:
+            tx.expect_long_work()
+        await tx.execute(
+            "INSERT INTO diagrams (owner, session, diagram) VALUES ($1, $2, $3) "
+            "ON CONFLICT (session) DO UPDATE SET diagram = excluded.diagram",
+            session.owner,
+            session.number,
+            encoded,
+        )
+
+    await db.write(write)
+
+
+async def get_diagram(db: Database, owner: Owner, ref: SessionRef) -> Diagram:
+    async with db.reading() as tx:
+        session = await find_session(tx, owner, ref)
+        tx.expect_long_work()
+        row = await tx.fetch_one(
+            "SELECT diagram FROM diagrams WHERE owner = $1 AND session = $2", session.owner, session.number
+        )
+    if row is None:
+        raise NotFound("This session has no diagram.")
+    return msgspec.json.decode(row[0], type=Diagram)
+
+
+def _to_metric(row: Row) -> Metric:
+    return Metric(row[0], row[1], Raw(row[2]), row[3], row[4], row[5])

@@ -1,0 +1,170 @@
+"""Making, reading, changing and forking one session."""
+
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from chatkeep.formats.drafts import redraft
+from chatkeep.formats.transcript import parse_turns, preview_of
+from chatkeep.history.appending import extend_branch, read_drafts
+from chatkeep.history.ownership import ensure_owner, find_session, lock_session
+from chatkeep.history.reading import Span, read_span
+from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.rows import ROW_COLUMNS, SessionRow, encode_metadata, save_branch
+from chatkeep.history.tree import fetch_entries, find_message, move_head, prepare_to_walk, trace_branch
+from chatkeep.model import limits, times
+from chatkeep.model.callers import Owner
+from chatkeep.model.entries import Entry
+from chatkeep.model.errors import Conflict
+from chatkeep.model.names import new_id
+from chatkeep.model.sessions import (
+    DEFAULT_AGENT_TYPE,
+    DEFAULT_TITLE,
+    Fork,
+    NewSession,
+    Session,
+    SessionChanges,
+    SessionRef,
+)
+from chatkeep.storage import Database, Transaction
+
+_decode_entries = msgspec.json.Decoder(list[Entry]).decode
+
+
+async def get_session(db: Database, owner: Owner, ref: SessionRef) -> Session:
+    return (await find_session(db, owner, ref)).public()
+
+
+async def create_session(
+    db: Database, owner: Owner, request: NewSession, idempotency_key: str | None = None
+) -> Session:
+    drafts = [] if request.messages is UNSET else await read_drafts(request.messages)
+
+    async def fill(tx: Transaction, owner_id: int) -> SessionRow:
+        session = await insert_session(tx, owner_id, request)
+        if drafts:
+            now = times.now() if request.created_at else session.created_at
+            await extend_branch(tx, session, drafts, now, {})
+            await save_branch(tx, session)
+        return session
+
+    session = await _make_once(db, owner, idempotency_key, ("create", request), fill)
+    # A retry gets the first answer, even if the session has been relabelled since.
+    return replace(
+        session,
+        title=request.title or DEFAULT_TITLE,
+        project=request.project,
+        agent_type=request.agent_type or DEFAULT_AGENT_TYPE,
+        metadata=request.metadata or {},
+    )
+
+
+async def fork_session(
+    db: Database, owner: Owner, ref: SessionRef, request: Fork, idempotency_key: str | None = None
+) -> Session:
+    """Copy a branch into a new session, which then owes nothing to the old one."""
+
+    async def fill(tx: Transaction, owner_id: int) -> SessionRow:
+        source = await lock_session(tx, owner, ref)
+        prepare_to_walk(tx, source)
+        tip = source.head
+        if request.message_id is not None:
+            tip = (await find_message(tx, source, request.message_id, "message_id")).position
+        branch = await trace_branch(tx, source, tip)
+        labels = source.public()
+        fork = await insert_session(
+            tx,
+            owner_id,
+            NewSession(request.id, request.title or source.title, labels.project, labels.agent_type, labels.metadata),
+        )
+        span = Span("place", source.origin, branch.fork, branch.detour)
+        following: int | None = source.origin
+        while following is not None:
+            joined, following = await read_span(tx, source, span.within(following, source.end), limits.PAGE_ITEMS)
+            await extend_branch(tx, fork, [redraft(entry) for entry in _decode_entries(b"[%b]" % joined)], "", {})
+        await save_branch(tx, fork)
+        return fork
+
+    session = await _make_once(db, owner, idempotency_key, ("fork", ref, request), fill)
+    return replace(session, title=request.title or session.title)
+
+
+async def update_session(db: Database, owner: Owner, ref: SessionRef, changes: SessionChanges) -> Session:
+    """Changes no timestamp, so a session keeps its place in lists."""
+    columns = {name: value for name, value in msgspec.structs.asdict(changes).items() if value is not UNSET}
+    columns.pop("head_id", None)
+    if changes.metadata is not UNSET:
+        columns["metadata"] = encode_metadata(changes.metadata)
+
+    async def write(tx: Transaction) -> Session:
+        session = await lock_session(tx, owner, ref)
+        if changes.head_id is not UNSET:
+            head = await find_message(tx, session, changes.head_id, "head_id") if changes.head_id else None
+            await move_head(tx, session, head)
+            await save_branch(tx, session)
+        if columns:
+            assignments = ", ".join(f"{name} = ${at}" for at, name in enumerate(columns, start=3))
+            await tx.execute(
+                f"UPDATE sessions SET {assignments} WHERE owner = $1 AND number = $2",
+                session.owner,
+                session.number,
+                *columns.values(),
+            )
+        return replace(session, **columns).public()
+
+    return await db.write(write)
+
+
+async def insert_session(tx: Transaction, owner_id: int, request: NewSession) -> SessionRow:
+    row = await tx.fetch_one(
+        "INSERT INTO sessions (owner, id, title, project, agent_type, metadata, created_at, updated_at, "
+        "pinned, archived, message_count, last_seq, written_bytes, largest_entry) "
+        "VALUES ($1, $2, $3, $4, $5, $6, $7, $7, FALSE, FALSE, 0, 0, 0, 0) "
+        f"ON CONFLICT DO NOTHING RETURNING {ROW_COLUMNS}",
+        owner_id,
+        request.id or new_id("sess"),
+        request.title,
+        request.project,
+        request.agent_type or DEFAULT_AGENT_TYPE,
+        encode_metadata(request.metadata),
+        times.to_stamp(request.created_at, "created_at") if request.created_at else times.now(),
+    )
+    if row is None:
+        raise Conflict("This user already has a session with this id. Append to it, or choose another id.", "id")
+    return SessionRow(*row)
+
+
+async def _make_once(
+    db: Database,
+    owner: Owner,
+    idempotency_key: str | None,
+    request: object,
+    fill: Callable[[Transaction, int], Awaitable[SessionRow]],
+) -> Session:
+    async def write(tx: Transaction) -> Session:
+        owner_id = await ensure_owner(tx, owner)
+
+        async def perform() -> tuple[Session, Receipt]:
+            made = await fill(tx, owner_id)
+            return made.public(), [made.number, made.head, made.shown, made.message_count, made.updated_at]
+
+        async def replay(receipt: Receipt) -> Session:
+            number, head, shown, message_count, updated_at = receipt
+            session = await find_session(tx, owner, number)
+            session.head_id = session.preview = None
+            if head:
+                turns = parse_turns(b",".join(await fetch_entries(tx, session, [head, shown or head])))
+                session.head_id, session.preview = turns[0].id, preview_of(turns[1].message)
+            return replace(
+                session.public(),
+                pinned=False,
+                archived=False,
+                message_count=message_count,
+                updated_at=updated_at,
+            )
+
+        return await run_once(tx, owner, idempotency_key, request, perform, replay)
+
+    return await db.write(write)

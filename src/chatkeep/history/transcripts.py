@@ -1,0 +1,68 @@
+"""The current branch as parsed turns, a page at a time, so that no session is too long to read."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+from msgspec.structs import replace
+
+from chatkeep.formats.transcript import Turn, parse_turns
+from chatkeep.history.ownership import find_session
+from chatkeep.history.reading import read_entries, read_page
+from chatkeep.history.rows import LONG_WORK_BYTES
+from chatkeep.model import limits
+from chatkeep.model.callers import Owner
+from chatkeep.model.entries import EntryPage, EntryQuery
+from chatkeep.model.sessions import Session, SessionRef
+from chatkeep.storage import Database
+
+_WHOLE_PAGE = EntryQuery(limit=limits.PAGE_ITEMS)
+
+
+class Transcript:
+    def __init__(self, db: Database, owner: Owner, session: Session, first_page: EntryPage) -> None:
+        self.session = session
+        self._db = db
+        self._owner = owner
+        self._first_page = first_page
+
+    async def pages(self) -> AsyncIterator[list[Turn]]:
+        async for joined in self.stored_pages():
+            is_long = len(joined) > LONG_WORK_BYTES
+            yield await asyncio.to_thread(parse_turns, joined) if is_long else parse_turns(joined)
+
+    async def stored_pages(self) -> AsyncIterator[bytes]:
+        page = self._first_page
+        while True:
+            yield page.joined
+            if page.next_cursor is None:
+                return
+            await asyncio.sleep(0)  # A short SQLite read never suspends, so let other requests run.
+            query = replace(_WHOLE_PAGE, cursor=page.next_cursor)
+            page = await read_entries(self._db, self._owner, self.session.number, query)
+
+
+async def open_transcript(
+    db: Database, owner: Owner, ref: SessionRef, first_page: EntryQuery = _WHOLE_PAGE
+) -> Transcript:
+    async with db.reading() as tx:
+        session = await find_session(tx, owner, ref)
+        return Transcript(db, owner, session.public(), await read_page(tx, session, first_page))
+
+
+async def take_turns(
+    db: Database,
+    owner: Owner,
+    ref: SessionRef,
+    count: int,
+    select: Callable[[list[Turn]], list[Turn]],
+    newest: bool = False,
+) -> list[Turn]:
+    """The oldest or newest `count` of the turns that `select` keeps, oldest first."""
+    transcript = await open_transcript(db, owner, ref, EntryQuery(latest=count) if newest else EntryQuery(count))
+    taken: list[Turn] = []
+    async for turns in transcript.pages():
+        wanted = select(turns)
+        taken = wanted + taken if newest else taken + wanted
+        if len(taken) >= count:
+            break
+    return taken[-count:] if newest else taken[:count]

@@ -1,0 +1,119 @@
+"""A session's messages form a tree, and its head is the tip of the current branch.
+
+A child's position is always above its parent's, so a branch in position order is the conversation in order.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from chatkeep.formats.transcript import parse_turns, preview_of
+from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
+from chatkeep.model.entries import Entry
+from chatkeep.model.errors import NotFound
+from chatkeep.storage import Transaction
+
+decode_entry = msgspec.json.Decoder(Entry).decode
+
+
+class Node(NamedTuple):
+    position: int
+    id: str
+
+
+class Branch(NamedTuple):
+    """The current branch up to `fork`, followed by the positions in `detour`."""
+
+    fork: int
+    detour: list[int]
+
+
+def prepare_to_walk(tx: Transaction, session: SessionRow) -> None:
+    if session.written_bytes > LONG_WORK_BYTES:
+        tx.expect_long_work()
+
+
+async def find_message(tx: Transaction, session: SessionRow, message_id: str, param: str) -> Node:
+    row = await tx.fetch_one(
+        "SELECT position FROM messages WHERE owner = $1 AND session = $2 AND id = $3 AND role IS NOT NULL",
+        session.owner,
+        session.number,
+        message_id,
+    )
+    if row is None:
+        raise NotFound(f"{param} names no message of this session.", param)
+    return Node(row[0], message_id)
+
+
+async def fetch_entries(
+    tx: Transaction, session: SessionRow, positions: Sequence[int], known_bytes: int | None = None
+) -> list[bytes]:
+    """The stored entries at these positions, in the order given. Raises if one has been deleted."""
+    if (known_bytes or session.bytes_at_most(len(positions))) > LONG_WORK_BYTES:
+        tx.expect_long_work()
+    rows = await tx.fetch(
+        "SELECT position, entry FROM messages WHERE owner = $1 AND position = ANY($2) AND role IS NOT NULL",
+        session.owner,
+        list(positions),
+    )
+    entries = {row[0]: row[1] for row in rows}
+    if len(entries) < len(set(positions)):
+        raise NotFound("The message has been deleted.")
+    return [entries[position] for position in positions]
+
+
+async def trace_branch(tx: Transaction, session: SessionRow, tip: int | None) -> Branch:
+    """Find the branch that ends at `tip`. The work is its distance from the current branch."""
+    if tip is None:
+        return Branch(session.origin, [])
+    if tip == session.head or (session.message_count == session.last_seq and tip <= session.end):
+        return Branch(tip, [])
+    rows = await tx.fetch(
+        "WITH RECURSIVE walk AS ("
+        " SELECT position, parent, place, role FROM messages WHERE owner = $1 AND position = $2"
+        " UNION ALL"
+        " SELECT messages.position, messages.parent, messages.place, messages.role"
+        " FROM walk JOIN messages ON messages.position = walk.parent"
+        " WHERE messages.owner = $1 AND walk.place IS NULL"
+        ") SELECT position, place FROM walk WHERE role IS NOT NULL ORDER BY position",
+        session.owner,
+        tip,
+    )
+    fork = rows[0][1] if rows else None
+    return Branch(fork or session.origin, [position for position, place in rows if place is None])
+
+
+async def move_head(tx: Transaction, session: SessionRow, target: Node | None) -> None:
+    """Make the branch that ends at `target` current. The caller saves `session`."""
+    tip = target.position if target else None
+    if tip == session.head:
+        return
+    prepare_to_walk(tx, session)
+    branch = await trace_branch(tx, session, tip)
+    session.message_count -= await tx.execute(
+        "UPDATE messages SET place = NULL WHERE owner = $1 AND place > $2 AND place <= $3",
+        session.owner,
+        branch.fork,
+        session.end,
+    )
+    if branch.detour:
+        session.message_count += await tx.execute(
+            "UPDATE messages SET place = position WHERE owner = $1 AND position = ANY($2)",
+            session.owner,
+            branch.detour,
+        )
+    session.head, session.head_id = target or (None, None)
+    await refresh_preview(tx, session)
+
+
+async def refresh_preview(tx: Transaction, session: SessionRow) -> None:
+    row = await tx.fetch_one(
+        "SELECT position, entry FROM messages WHERE owner = $1 AND place > $2 AND place <= $3 "
+        "AND role <> 'custom' ORDER BY place DESC LIMIT 1",
+        session.owner,
+        session.origin,
+        session.end,
+    )
+    session.shown = row[0] if row else None
+    session.preview = preview_of(parse_turns(row[1])[0].message) if row else None

@@ -1,0 +1,1 @@
+"""Work on a whole store, across its owners: upkeep, copying and checking."""

@@ -1,0 +1,99 @@
+"""Checking that a store's rows agree with each other. Reports name rows by number, and hold no text."""
+
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from chatkeep.formats.chat import parse_message
+from chatkeep.formats.transcript import preview_of
+from chatkeep.history.rows import ROW_COLUMNS, SessionRow
+from chatkeep.history.tree import decode_entry
+from chatkeep.model import limits
+from chatkeep.model.errors import InvalidRequest
+from chatkeep.storage import Database, Transaction
+from chatkeep.storage.schema import TABLES
+
+_ROWS_PER_READ = 1000
+
+
+async def find_problems(db: Database) -> AsyncIterator[str]:
+    """Safe beside a live server: each batch of sessions is read from a snapshot of its own."""
+    if damage := await db.find_damage():
+        for report in damage:
+            yield f"file: {report}"
+        return
+    async with db.reading() as tx:
+        tx.expect_long_work()
+        async for problem in _find_strays(tx):
+            yield problem
+    after = 0
+    while True:
+        async with db.reading() as tx:
+            tx.expect_long_work()
+            rows = await tx.fetch(
+                f"SELECT {ROW_COLUMNS} FROM sessions WHERE number > $1 ORDER BY number LIMIT 100", after
+            )
+            for session in (SessionRow(*row) for row in rows):
+                async for problem in _check_session(tx, session):
+                    yield f"session {session.number}: {problem}"
+                after = session.number
+        if not rows:
+            return
+
+
+async def _find_strays(tx: Transaction) -> AsyncIterator[str]:
+    for table in TABLES:
+        if table.is_part_of_session:
+            for (number,) in await tx.fetch(
+                f"SELECT DISTINCT session FROM {table.name} AS part "
+                "WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE number = part.session AND owner = part.owner) "
+                "AND NOT EXISTS (SELECT 1 FROM purges WHERE purges.session = part.session)"
+            ):
+                yield f"session {number}: {table.name} has rows of it, but it is missing or has another owner"
+    for (number,) in await tx.fetch(
+        "SELECT number FROM sessions WHERE coalesce(latest_metric, 0) <> "
+        "coalesce((SELECT max(id) FROM metrics WHERE session = number), 0)"
+    ):
+        yield f"session {number}: latest_metric is not its newest metric"
+
+
+async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[str]:
+    ids: dict[int | None, str | None] = {None: None}
+    found = msgspec.structs.replace(session, head=None, shown=None, preview=None, message_count=0, last_seq=0)
+    batch = max(1, min(_ROWS_PER_READ, limits.PAGE_BYTES // (session.largest_entry or 1)))
+    while rows := await tx.fetch(
+        "SELECT position, parent, place, id, role, entry FROM messages "
+        "WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3",
+        found.end,
+        session.origin + limits.MESSAGES_PER_SESSION,
+        batch,
+    ):
+        for position, parent, place, message_id, role, stored in rows:
+            if position != found.end + 1:
+                yield f"message {found.last_seq + 1} is missing"
+            found.last_seq = seq = position - session.origin
+            if role is None:
+                continue
+            ids[position] = message_id
+            preview = None
+            try:
+                entry = decode_entry(stored)
+                message = parse_message(entry.message, "message")
+            except (msgspec.DecodeError, UnicodeDecodeError, InvalidRequest, TypeError):
+                yield f"message {seq} cannot be read"
+            else:
+                preview = preview_of(message)
+                if (entry.id, entry.seq, entry.parent_id, message.role) != (message_id, seq, ids.get(parent, ""), role):
+                    yield f"message {seq} disagrees with its row or its parent"
+            if place is None:
+                continue
+            if place != position or parent != found.head:
+                yield f"the current branch is broken at message {seq}"
+            found.head = position
+            found.message_count += 1
+            if preview is not None:
+                found.shown, found.preview = position, preview
+    found.head_id = ids[found.head]
+    for column in SessionRow.__struct_fields__:
+        if getattr(found, column) != getattr(session, column):
+            yield f"{column} disagrees with its messages"
