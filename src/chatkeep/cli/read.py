@@ -1,0 +1,82 @@
+"""`chatkeep sessions` and `chatkeep show`."""
+
+import sys
+import textwrap
+from typing import Annotated
+
+import typer
+
+from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, find_owner, with_store
+from chatkeep.cli.output import print_json, print_table, printable, short_time, write_bytes
+from chatkeep.formats.chat import text_of
+from chatkeep.formats.transcript import ToolLinks, Turn
+from chatkeep.history.listing import list_sessions
+from chatkeep.history.transcripts import open_transcript
+from chatkeep.model import limits
+from chatkeep.model.sessions import Session, SessionQuery
+from chatkeep.storage import Database
+
+
+def sessions(
+    user: User,
+    app: App = None,
+    project: Annotated[str | None, typer.Option(metavar="NAME", help="Only this project's.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the latest N.")] = None,
+    as_json: AsJson = False,
+    db: Db = DEFAULT_DB,
+) -> None:
+    """List a user's sessions, latest activity first."""
+
+    async def work(store: Database) -> list[Session]:
+        owner = await find_owner(store, user, app)
+        query = SessionQuery(project=project, limit=min(limit or limits.PAGE_ITEMS, limits.PAGE_ITEMS))
+        found: list[Session] = []
+        while True:
+            page = await list_sessions(store, owner, query)
+            found += page.data
+            if not page.has_more or len(found) >= (limit or sys.maxsize):
+                return found[:limit]
+            query.cursor = page.next_cursor
+
+    found = with_store(db, work)
+    if as_json:
+        print_json(found)
+    else:
+        rows = [(one.id, one.message_count, short_time(one.updated_at), one.title) for one in found]
+        print_table(("ID", "MESSAGES", "UPDATED (UTC)", "TITLE"), rows)
+
+
+def show(
+    session_id: Annotated[str, typer.Argument(help="The session's id.")],
+    user: User,
+    app: App = None,
+    as_json: AsJson = False,
+    db: Db = DEFAULT_DB,
+) -> None:
+    """Print a session's current branch."""
+
+    async def work(store: Database) -> None:
+        transcript = await open_transcript(store, await find_owner(store, user, app), session_id)
+        if as_json:
+            separator = b""
+            write_bytes(b"[")
+            async for joined in transcript.stored_pages():
+                if joined:
+                    write_bytes(separator + joined)
+                    separator = b","
+            write_bytes(b"]\n")
+            return
+        print(printable(transcript.session.title))
+        links = ToolLinks()
+        async for turns in transcript.pages():
+            for turn in turns:
+                _print_turn(turn, links)
+
+    with_store(db, work)
+
+
+def _print_turn(turn: Turn, links: ToolLinks) -> None:
+    print(f"\n{turn.message.role}  {short_time(turn.created_at)} UTC  {printable(turn.id)}")
+    calls = [f"-> {call.function.name}({call.function.arguments})" for call in links.calls(turn)]
+    for text in filter(None, [text_of(turn.message.content), *calls]):
+        print(textwrap.indent(printable(text), "  "))  # Indented, so that it cannot pass for another turn.

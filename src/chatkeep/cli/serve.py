@@ -1,0 +1,110 @@
+"""`chatkeep serve`."""
+
+import socket
+import sys
+from typing import Annotated, Any, Literal
+
+import typer
+
+from chatkeep.cli.options import DEFAULT_DB, Db, parse_duration, with_store
+from chatkeep.history.keys import create_key
+from chatkeep.model.callers import ALL_SCOPES, DEFAULT_APP
+from chatkeep.server.settings import JwtSettings, Settings
+from chatkeep.storage import Database
+
+_FIRST_USER = "me"
+
+
+def _option(name: str, metavar: str, description: str, **bounds: Any) -> Any:
+    variable = "CHATKEEP_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", envvar=variable, metavar=metavar, help=description, **bounds)
+
+
+def serve(
+    db: Db = DEFAULT_DB,
+    host: Annotated[str, _option("host", "ADDRESS", "The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, _option("port", "N", "The port; 0 picks a free one.", min=0, max=65535)] = 8000,
+    workers: Annotated[int, _option("workers", "N", "Processes that serve requests.", min=1)] = 1,
+    cors_origin: Annotated[
+        list[str] | None,
+        _option("cors-origin", "ORIGIN", "A web origin that may call the API; repeat for more."),
+    ] = None,
+    retention: Annotated[
+        str | None, _option("retention", "AGE", "Delete sessions with no message for this long, such as 30d.")
+    ] = None,
+    rate_limit: Annotated[
+        int | None, _option("rate-limit", "N", "Requests a minute that each worker allows each user.", min=1)
+    ] = None,
+    max_requests: Annotated[
+        int, _option("max-requests", "N", "Requests that a worker holds at once; more get 503.", min=1)
+    ] = Settings.max_requests,
+    client_timeout: Annotated[
+        float, _option("client-timeout", "SECONDS", "How long a client may stall.", min=0.1)
+    ] = Settings.client_timeout,
+    log_level: Annotated[
+        Literal["info", "warning", "error"],
+        _option("log-level", "LEVEL", "info logs every request; warning and error log only trouble."),
+    ] = "info",
+    jwt_jwks_url: Annotated[str | None, _option("jwt-jwks-url", "URL", "Accept JWTs signed by these keys.")] = None,
+    jwt_secret: Annotated[str | None, _option("jwt-secret", "SECRET", "Accept JWTs signed with this secret.")] = None,
+    jwt_issuer: Annotated[str | None, _option("jwt-issuer", "ISS", "The issuer that a JWT must have.")] = None,
+    jwt_audience: Annotated[str | None, _option("jwt-audience", "AUD", "The audience that a JWT must have.")] = None,
+    jwt_algorithm: Annotated[
+        list[str] | None,
+        _option("jwt-algorithm", "ALG", "Repeat for more. By default RS256 and ES256, or HS256 with a secret."),
+    ] = None,
+    jwt_user_claim: Annotated[str, _option("jwt-user-claim", "CLAIM", "The claim that names the user.")] = "sub",
+    jwt_app_claim: Annotated[
+        str | None, _option("jwt-app-claim", "CLAIM", "The claim that names the app, or a list of apps.")
+    ] = None,
+    jwt_app: Annotated[str, _option("jwt-app", "NAME", "The app of every JWT, if no claim names one.")] = DEFAULT_APP,
+) -> None:
+    """Migrate the store and serve it. A new store gets a first key, which is shown once."""
+    from chatkeep.server import running  # The other commands start faster without the server.
+
+    jwt = None
+    if jwt_jwks_url or jwt_secret or jwt_issuer or jwt_audience:
+        jwt = JwtSettings(
+            issuer=jwt_issuer or "",
+            audience=jwt_audience or "",
+            jwks_url=jwt_jwks_url,
+            secret=jwt_secret,
+            algorithms=_split_commas(jwt_algorithm),
+            user_claim=jwt_user_claim,
+            app_claim=jwt_app_claim,
+            app=jwt_app,
+        )
+    settings = Settings(
+        jwt=jwt,
+        cors_origins=_split_commas(cors_origin),
+        retention=None if retention is None else parse_duration(retention, "--retention"),
+        rate_limit=rate_limit,
+        max_requests=max_requests,
+        client_timeout=client_timeout,
+    )
+    # The port is taken first: if that fails, no store is made, and the next start still shows a first key.
+    with running.listen(host, port) as listener:
+        with_store(db, lambda store: _announce(store, _address(listener)), create=True)
+        if not running.serve(listener, db, settings, workers, log_level):
+            sys.exit(1)
+
+
+async def _announce(store: Database, address: str) -> None:
+    lines = [f"Chatkeep is serving {store.name} at {address}", f"API reference: {address}/docs"]
+    if store.is_new:
+        key = await create_key(store, _FIRST_USER, [DEFAULT_APP], ALL_SCOPES)
+        lines += [
+            f'\nHere is a key for the user "{_FIRST_USER}". It is shown only this once:\n\n  {key}',
+            f'\nTry it:\n\n  curl -H "Authorization: Bearer {key}" {address}/v1/sessions\n',
+        ]
+    print("\n".join(lines), flush=True)
+
+
+def _address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _split_commas(values: list[str] | None) -> list[str]:
+    return [item for value in values or () for item in value.split(",") if item]

@@ -1,0 +1,65 @@
+"""The server as an ASGI app."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import quote
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from chatkeep.server.dispatch import Dispatcher
+from chatkeep.server.http.endpoints import Endpoint
+from chatkeep.server.routes import all_endpoints
+from chatkeep.server.service import Service
+from chatkeep.server.settings import Settings
+
+
+class App:
+    def __init__(self, location: str, settings: Settings) -> None:
+        self._service = Service(location, settings)
+        by_path: dict[str, list[Endpoint]] = {}
+        for endpoint in all_endpoints():
+            by_path.setdefault(endpoint.path, []).append(endpoint)
+        self.router = Router(
+            [Route(path, Dispatcher(self._service, endpoints)) for path, endpoints in by_path.items()],
+            redirect_slashes=False,
+            default=Dispatcher(self._service, []),
+            lifespan=self.lifespan,
+        )
+        self._entrance: ASGIApp = self.router
+        if settings.cors_origins:
+            self._entrance = CORSMiddleware(
+                self.router,
+                allow_origins=[origin.rstrip("/") for origin in settings.cors_origins],
+                allow_methods=["*"],
+                allow_headers=["*"],
+                expose_headers=["X-Request-Id", "Retry-After"],
+            )
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self, host: object = None) -> AsyncIterator[None]:
+        """Open the store, and close it afterwards. An app that mounts this one can use it as its own."""
+        await self._service.store()
+        try:
+            yield
+        finally:
+            await self._service.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+            return
+        if scope["type"] == "http":
+            # Routed before decoding, so that a "/" sent as %2F stays inside its id.
+            path = scope["raw_path"].decode("latin-1") if scope.get("raw_path") else quote(scope["path"])
+            root_path = quote(scope["root_path"]) if scope.get("root_path") else ""
+            scope = {**scope, "path": path, "root_path": root_path, "path_params": {}}
+        await self._entrance(scope, receive, send)
+
+
+def create_app(db: str | os.PathLike[str] | None = None, **settings: Any) -> App:
+    """Make the server for the store at `db`. The keywords are the fields of `Settings`."""
+    return App(os.fspath(db or os.environ.get("CHATKEEP_DB", "chatkeep.db")), Settings(**settings))

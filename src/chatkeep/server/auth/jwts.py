@@ -1,0 +1,98 @@
+"""Sign-in with JWTs from the operator's identity provider."""
+
+import asyncio
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jwt
+
+from chatkeep.model.callers import ALL_SCOPES, BROWSER_SCOPES, Grant, Scope
+from chatkeep.model.errors import InvalidRequest, Unauthenticated, Unavailable
+from chatkeep.model.names import check_name
+from chatkeep.server.settings import JwtSettings
+
+_log = logging.getLogger("chatkeep")
+
+# Providers put their own words in `scope`, and a bare "read" there is not about Chatkeep.
+_SCOPE_PREFIX = "chatkeep:"
+_CLOCK_SKEW_SECONDS = 30
+_FETCH_SECONDS = 5
+_REFETCH_SECONDS = 5
+
+
+class JwtVerifier:
+    def __init__(self, settings: JwtSettings) -> None:
+        self._settings = settings
+        self._key_source = settings.secret or _ProviderKeys(settings.jwks_url or "")
+
+    async def verify(self, token: str) -> Grant:
+        settings, source = self._settings, self._key_source
+        try:
+            header = jwt.get_unverified_header(token)
+            if header.get("alg") not in settings.pinned_algorithms:
+                raise jwt.InvalidAlgorithmError("its algorithm is not one that this server accepts")
+            claims = jwt.decode(
+                token,
+                source if isinstance(source, str) else await source.key_for(header),
+                algorithms=settings.pinned_algorithms,
+                issuer=settings.issuer,
+                audience=settings.audience,
+                leeway=_CLOCK_SKEW_SECONDS,
+                options={"require": ["exp", "iss", "aud"]},
+            )
+            # The leeway is for tokens from a clock that runs ahead. It must not lengthen a token's life.
+            if float(claims["exp"]) <= time.time():
+                raise jwt.ExpiredSignatureError("it has expired")
+        except (jwt.PyJWTError, TypeError, OverflowError) as error:
+            raise Unauthenticated(f"The token was refused: {str(error)[:200].rstrip('.')}.") from None
+        apps = claims.get(settings.app_claim) if settings.app_claim else settings.app
+        return Grant(
+            "jwt",
+            _name(claims.get(settings.user_claim), settings.user_claim),
+            tuple(_name(app, settings.app_claim) for app in (apps if apps and isinstance(apps, list) else [apps])),
+            _scopes(claims),
+            None,
+        )
+
+
+class _ProviderKeys:
+    """PyJWT caches the key set for five minutes, and refetches it for an unknown key id."""
+
+    def __init__(self, url: str) -> None:
+        self._client = jwt.PyJWKClient(url, timeout=_FETCH_SECONDS, cooldown_duration=_REFETCH_SECONDS)
+        self._thread = ThreadPoolExecutor(1, "chatkeep-jwks")  # A slow provider must not take the shared ones.
+        self._unreachable_until = 0.0
+
+    async def key_for(self, header: dict[str, Any]) -> Any:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._find, header)
+
+    def _find(self, header: dict[str, Any]) -> Any:
+        if time.monotonic() >= self._unreachable_until:
+            try:
+                self._client.get_signing_keys()
+            except (jwt.PyJWTError, ValueError, OSError):
+                self._unreachable_until = time.monotonic() + _REFETCH_SECONDS
+                _log.warning("the JWKS URL gave no signing keys")
+            else:
+                # The bare key, since PyJWT would tie one that names no algorithm to its family's first.
+                return self._client.get_signing_key(header.get("kid", "")).key
+        raise Unavailable("The identity provider's keys cannot be fetched. Retry shortly.", None, _REFETCH_SECONDS)
+
+
+def _name(value: object, claim: str | None) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise Unauthenticated(f'The token was refused: its "{claim}" claim is missing or is not a name.')
+    try:
+        check_name(str(value), f'its "{claim}" claim')
+    except InvalidRequest as error:
+        raise Unauthenticated(f"The token was refused: {error.message}") from None
+    return str(value)
+
+
+def _scopes(claims: dict[str, Any]) -> frozenset[Scope]:
+    listed = claims.get("scope", claims.get("scp"))
+    words = listed.split() if isinstance(listed, str) else listed if isinstance(listed, list) else []
+    named = {word for word in words if isinstance(word, str) and word.startswith(_SCOPE_PREFIX)}
+    return frozenset(scope for scope in ALL_SCOPES if _SCOPE_PREFIX + scope in named) if named else BROWSER_SCOPES

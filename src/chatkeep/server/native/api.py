@@ -1,0 +1,28 @@
+"""The native API's family of routes, and its errors."""
+
+from msgspec import Struct
+
+from chatkeep.model.errors import ChatkeepError
+from chatkeep.server.http.endpoints import Api
+
+
+class ErrorDetail(Struct):
+    code: str
+    message: str
+    param: str | None
+
+
+class NativeError(Struct):
+    error: ErrorDetail
+
+
+class Deleted(Struct):
+    id: str
+    deleted: bool
+
+
+def explain(error: ChatkeepError) -> tuple[int, NativeError]:
+    return error.status, NativeError(ErrorDetail(error.code, error.message, error.param))
+
+
+api = Api("Native API", ("",), NativeError, explain)

@@ -1,0 +1,60 @@
+"""Appending, reading and deleting messages."""
+
+from msgspec import Struct
+
+from chatkeep.history import appending, deletion, reading
+from chatkeep.model.callers import Scope
+from chatkeep.model.entries import Append, Entry, EntryQuery
+from chatkeep.model.pages import Page
+from chatkeep.server.http.endpoints import Call
+from chatkeep.server.http.responses import encode
+from chatkeep.server.native.api import Deleted, api
+
+_MESSAGES = "/v1/sessions/{session_id}/messages"
+
+
+class Appended(Struct):
+    data: list[Entry]
+
+
+@api.route(
+    "POST",
+    _MESSAGES,
+    access=Scope.APPEND,
+    status=201,
+    returns=Appended,
+    errors=(404, 409, 410),
+    example={"messages": [{"role": "user", "content": "Find me a train"}]},
+)
+async def append_messages(call: Call, session_id: str, body: Append) -> bytes:
+    """Append messages, all or nothing.
+
+    With `parent_id` this is an edit or a regeneration: the new branch becomes current, and the old one stays.
+    """
+    entries = await appending.append_messages(call.db, call.owner, session_id, body, call.idempotency_key)
+    return b'{"data":[%b]}' % b",".join(entries)
+
+
+@api.route("GET", _MESSAGES, access=Scope.READ, returns=Page[Entry], errors=(404,))
+async def list_messages(call: Call, session_id: str, query: EntryQuery) -> bytes:
+    """Read the current branch, oldest first."""
+    page = await reading.read_entries(call.db, call.owner, session_id, query)
+    has_more = b"false" if page.next_cursor is None else b"true"
+    return b"".join(
+        (
+            b'{"data":[',
+            page.joined,
+            b'],"has_more":',
+            has_more,
+            b',"next_cursor":',
+            encode(page.next_cursor),
+            b"}",
+        )
+    )
+
+
+@api.route("DELETE", _MESSAGES + "/{message_id}", access=Scope.DELETE, errors=(404,))
+async def delete_message(call: Call, session_id: str, message_id: str) -> Deleted:
+    """Delete one message for good. Its children join its parent."""
+    await deletion.delete_message(call.db, call.owner, session_id, message_id)
+    return Deleted(message_id, True)

@@ -1,0 +1,49 @@
+"""A session's metrics and diagram."""
+
+from chatkeep.history import records
+from chatkeep.model.callers import Scope
+from chatkeep.model.pages import Page, PageQuery
+from chatkeep.model.records import Diagram, Metric, NewMetric
+from chatkeep.server.http.endpoints import Call
+from chatkeep.server.native.api import api
+
+_METRICS = "/v1/sessions/{session_id}/metrics"
+_DIAGRAM = "/v1/sessions/{session_id}/diagram"
+
+
+@api.route(
+    "POST",
+    _METRICS,
+    access=Scope.FEEDBACK,
+    status=201,
+    errors=(404, 409, 410),
+    example={"type": "feedback", "data": {"score": 1}},
+)
+async def add_metric(call: Call, session_id: str, body: NewMetric) -> Metric:
+    """Record a score, feedback or token usage."""
+    return await records.add_metric(call.db, call.owner, session_id, body, call.idempotency_key)
+
+
+@api.route("GET", _METRICS, access=Scope.READ, errors=(404,))
+async def list_metrics(call: Call, session_id: str, query: PageQuery) -> Page[Metric]:
+    """List a session's metrics, oldest first."""
+    return await records.list_metrics(call.db, call.owner, session_id, query)
+
+
+@api.route(
+    "PUT",
+    _DIAGRAM,
+    access=Scope.APPEND,
+    errors=(404,),
+    example={"format": "mermaid", "content": "graph LR; A-->B"},
+)
+async def put_diagram(call: Call, session_id: str, body: Diagram) -> Diagram:
+    """Set or replace a session's diagram."""
+    await records.put_diagram(call.db, call.owner, session_id, body)
+    return body
+
+
+@api.route("GET", _DIAGRAM, access=Scope.READ, errors=(404,))
+async def get_diagram(call: Call, session_id: str) -> Diagram:
+    """Get a session's diagram."""
+    return await records.get_diagram(call.db, call.owner, session_id)

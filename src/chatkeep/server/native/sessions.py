@@ -1,0 +1,73 @@
+"""Sessions."""
+
+from msgspec import UNSET
+
+from chatkeep.history import deletion, listing, sessions
+from chatkeep.model.callers import Scope
+from chatkeep.model.pages import Page
+from chatkeep.model.sessions import Fork, NewSession, Session, SessionChanges, SessionQuery
+from chatkeep.server.auth.delegation import require_scope
+from chatkeep.server.http.endpoints import Call
+from chatkeep.server.native.api import Deleted, api
+
+_SESSION = "/v1/sessions/{session_id}"
+
+
+@api.route(
+    "POST",
+    "/v1/sessions",
+    access=Scope.CHAT,
+    status=201,
+    errors=(409, 410),
+    example={"id": "trip", "title": "A trip to Oslo"},
+    body_is_optional=True,
+)
+async def create_session(call: Call, body: NewSession) -> Session:
+    """Create a session.
+
+    Giving it `messages` also needs the `append` scope.
+    """
+    if body.messages is not UNSET:
+        require_scope(call.grant, Scope.APPEND)
+    return await sessions.create_session(call.db, call.owner, body, call.idempotency_key)
+
+
+@api.route("GET", "/v1/sessions", access=Scope.READ)
+async def list_sessions(call: Call, query: SessionQuery) -> Page[Session]:
+    """List sessions, latest activity first."""
+    return await listing.list_sessions(call.db, call.owner, query)
+
+
+@api.route("GET", _SESSION, access=Scope.READ, errors=(404,))
+async def get_session(call: Call, session_id: str) -> Session:
+    """Get a session."""
+    return await sessions.get_session(call.db, call.owner, session_id)
+
+
+@api.route("PATCH", _SESSION, access=Scope.RENAME, errors=(404,), example={"title": "Oslo in May"})
+async def update_session(call: Call, session_id: str, body: SessionChanges) -> Session:
+    """Change a session, or move its head."""
+    require_scope(call.grant, Scope.READ)  # The answer shows the session.
+    return await sessions.update_session(call.db, call.owner, session_id, body)
+
+
+@api.route("DELETE", _SESSION, access=Scope.DELETE, errors=(404,))
+async def delete_session(call: Call, session_id: str) -> Deleted:
+    """Delete a session with all that it holds."""
+    await deletion.delete_session(call.db, call.owner, session_id)
+    return Deleted(session_id, True)
+
+
+@api.route(
+    "POST",
+    _SESSION + "/fork",
+    access=Scope.CHAT,
+    status=201,
+    errors=(404, 409, 410),
+    example={"title": "Plan B"},
+    body_is_optional=True,
+)
+async def fork_session(call: Call, session_id: str, body: Fork) -> Session:
+    """Copy the branch up to a message into a new session."""
+    require_scope(call.grant, Scope.READ)  # The answer shows the session.
+    return await sessions.fork_session(call.db, call.owner, session_id, body, call.idempotency_key)

@@ -1,0 +1,53 @@
+"""The route table: every endpoint that the server has."""
+
+import functools
+
+from starlette.responses import HTMLResponse, Response
+
+from chatkeep.server import operating
+from chatkeep.server.dialects import chat_history, chat_sessions, thread_history
+from chatkeep.server.http.endpoints import Access, Api, Endpoint
+from chatkeep.server.http.responses import JSON, encode
+
+from chatkeep.server.native import messages, sessions, records, users  # noqa: F401 # isort: skip
+from chatkeep.server.native.api import api as native_api
+from chatkeep.server.reference.openapi import build_document
+from chatkeep.server.service import Service
+
+APIS = (native_api, chat_history.api, thread_history.api, chat_sessions.api, operating.api)
+
+_PREFIXES = sorted(((prefix, api) for api in APIS for prefix in api.prefixes), key=lambda pair: -len(pair[0]))
+
+
+def all_endpoints() -> list[Endpoint]:
+    return [endpoint for api in APIS for endpoint in api.endpoints]
+
+
+def api_of_path(path: str) -> Api:
+    """Whose shape of error a path gets when no route matches it."""
+    return next(api for prefix, api in _PREFIXES if not prefix or f"{path}/".startswith(f"{prefix}/"))
+
+
+@operating.api.route("GET", "/openapi.json", access=Access.PUBLIC, returns=JSON)
+async def get_openapi(service: Service) -> bytes:
+    """Get the OpenAPI document."""
+    return _encoded_document()
+
+
+@operating.api.route("GET", "/docs", access=Access.PUBLIC, returns="text/html")
+async def get_docs(service: Service) -> Response:
+    """Get the API reference as a page."""
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    return HTMLResponse(_rendered_page(), headers={"content-security-policy": policy})
+
+
+@functools.cache
+def _encoded_document() -> bytes:
+    return encode(build_document(all_endpoints()))
+
+
+@functools.cache
+def _rendered_page() -> str:
+    from chatkeep.server.reference.page import render_page  # Loads Jinja2, which few servers ever need.
+
+    return render_page(build_document(all_endpoints()))

@@ -1,0 +1,65 @@
+"""Running the app under uvicorn, in one process or several."""
+
+import contextlib
+import functools
+import gc
+import os
+import socket
+import tempfile
+from typing import Any, cast
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from chatkeep.model.errors import ConfigurationError
+from chatkeep.server.app import App
+from chatkeep.server.connections import GuardedProtocol
+from chatkeep.server.settings import Settings
+from chatkeep.server.telemetry import SHARED_METRICS_FOLDER, logging_config
+
+_BACKLOG = 2048
+_SHUTDOWN_SECONDS = 20
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Connections queue from here on, so the address can be announced before the workers are up."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise ConfigurationError(f"Cannot listen on {host}:{port}: {reason}. Check --host and --port.") from error
+
+
+def serve(listener: socket.socket, location: str, settings: Settings, workers: int, log_level: str) -> bool:
+    """Serve until told to stop, then finish the requests in progress. Return whether the server started."""
+    config = uvicorn.Config(
+        functools.partial(_make_app, location, settings),
+        factory=True,
+        http=cast(Any, functools.partial(GuardedProtocol, patience_seconds=settings.client_timeout)),
+        ws="none",
+        lifespan="on",
+        workers=workers,
+        backlog=_BACKLOG,
+        log_config=logging_config(log_level),
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=max(1, round(settings.client_timeout)),
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    if workers == 1:
+        server = uvicorn.Server(config)
+        with contextlib.suppress(KeyboardInterrupt):
+            server.run([listener])
+        return server.started
+    with tempfile.TemporaryDirectory(prefix="chatkeep-metrics-") as folder:
+        os.environ[SHARED_METRICS_FOLDER] = folder
+        Multiprocess(config, [listener]).run()
+    return True
+
+
+def _make_app(location: str, settings: Settings) -> App:
+    app = App(location, settings)
+    gc.freeze()  # What is loaded by now lives for good, so collections need not walk it.
+    return app

@@ -1,0 +1,50 @@
+"""What one worker keeps between requests: the open store, and its short-lived caches and counters."""
+
+import asyncio
+import contextlib
+from typing import NamedTuple
+
+from chatkeep.maintenance.upkeep import run_upkeep
+from chatkeep.server.auth.credentials import Credentials
+from chatkeep.server.auth.rate_limit import RateLimit
+from chatkeep.server.http.requests import BodyReader
+from chatkeep.server.settings import Settings
+from chatkeep.server.telemetry import Telemetry
+from chatkeep.storage import Database, open_database
+
+
+class OpenStore(NamedTuple):
+    db: Database
+    credentials: Credentials
+    upkeep: asyncio.Task[None]
+
+
+class Service:
+    def __init__(self, location: str, settings: Settings) -> None:
+        self.settings = settings
+        self.telemetry = Telemetry()
+        self.bodies = BodyReader(settings.client_timeout)
+        self.rate_limit = RateLimit(settings.rate_limit) if settings.rate_limit else None
+        self.requests_in_progress = 0
+        self._location = location
+        self._store: OpenStore | None = None
+        self._opening = asyncio.Lock()
+
+    async def store(self) -> OpenStore:
+        """Opened on first use, because an app that is mounted in another hears of no start-up."""
+        if self._store is not None:
+            return self._store
+        async with self._opening:
+            if self._store is None:
+                db = await open_database(self._location, create=True)
+                upkeep = asyncio.create_task(run_upkeep(db, self.settings.retention))
+                self._store = OpenStore(db, Credentials(db, self.settings.jwt), upkeep)
+            return self._store
+
+    async def close(self) -> None:
+        store, self._store = self._store, None
+        if store is not None:
+            store.upkeep.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await store.upkeep
+            await store.db.close()

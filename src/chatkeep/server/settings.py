@@ -1,0 +1,56 @@
+"""The server's options."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from chatkeep.model.callers import DEFAULT_APP
+from chatkeep.model.errors import ConfigurationError
+
+_SHORTEST_SECRET_BYTES = {"HS256": 32, "HS384": 48, "HS512": 64}  # RFC 7518, section 3.2
+_PUBLIC_KEY_ALGORITHMS = {f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)} | {"EdDSA"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class JwtSettings:
+    issuer: str
+    audience: str
+    jwks_url: str | None = None
+    secret: str | None = field(default=None, repr=False)
+    algorithms: Sequence[str] = ()
+    user_claim: str = "sub"
+    app_claim: str | None = None
+    app: str = DEFAULT_APP
+
+    def __post_init__(self) -> None:
+        if bool(self.jwks_url) == bool(self.secret):
+            raise ConfigurationError("JWT sign-in needs one of --jwt-jwks-url and --jwt-secret, and not both.")
+        if not self.issuer or not self.audience:
+            raise ConfigurationError("JWT sign-in needs --jwt-issuer and --jwt-audience.")
+        if self.jwks_url and not self.jwks_url.startswith(("https://", "http://")):
+            raise ConfigurationError("--jwt-jwks-url must be an https:// or http:// URL.")
+        allowed = set(_SHORTEST_SECRET_BYTES) if self.secret else _PUBLIC_KEY_ALGORITHMS
+        if not allowed.issuperset(self.pinned_algorithms):
+            raise ConfigurationError(f"With this kind of key, --jwt-algorithm is one of: {', '.join(sorted(allowed))}.")
+        if self.secret:
+            shortest = max(_SHORTEST_SECRET_BYTES[name] for name in self.pinned_algorithms)
+            if len(self.secret.encode()) < shortest:
+                raise ConfigurationError(f"--jwt-secret must have at least {shortest} bytes.")
+
+    @property
+    def pinned_algorithms(self) -> list[str]:
+        return list(self.algorithms) or (["HS256"] if self.secret else ["RS256", "ES256"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    jwt: JwtSettings | None = None
+    cors_origins: Sequence[str] = ()
+    retention: timedelta | None = None
+    rate_limit: int | None = None  # Requests a minute, for each user.
+    max_requests: int = 1024
+    client_timeout: float = 30.0
+
+    def __post_init__(self) -> None:
+        if self.retention is not None and self.retention <= timedelta(0):
+            raise ConfigurationError("--retention must be longer than zero. Leave it out to keep everything.")

@@ -1,0 +1,80 @@
+import itertools
+import os
+
+import hypothesis
+import pytest
+
+from tests.support.postgres import HOW_TO_GET, open_postgres
+
+pytest.register_assert_rewrite("tests.support.api", "tests.support.servers")
+
+from tests.support.servers import Server  # noqa: E402
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+# The SDKs under test must talk to our loopback servers and to nothing else.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    OTEL_SDK_DISABLED="true",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    NO_PROXY="127.0.0.1",
+)
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def unavailable():
+    """Call with how to get a missing program. That skips a test on a laptop, and fails it in CI."""
+    return pytest.fail if os.environ.get("CI") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def postgres(unavailable):
+    server = open_postgres() or unavailable(HOW_TO_GET)
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def new_store(request, tmp_path_factory):
+    """Call for the location of a store that does not exist yet. Tests that use it run on both databases."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres").new_database
+    folder, numbers = tmp_path_factory.mktemp("stores"), itertools.count()
+    return lambda: str(folder / f"{next(numbers)}.db")
+
+
+@pytest.fixture
+def store(new_store):
+    return new_store()
+
+
+@pytest.fixture(scope="session")
+def server(new_store):
+    """One server with default settings, shared by the tests. Each test works as users of its own."""
+    with Server(new_store()) as running:
+        yield running
+
+
+@pytest.fixture
+def api(server):
+    """A client for a new user."""
+    client = server.as_user()
+    yield client
+    client.close()
+
+
+@pytest.fixture
+def other(server):
+    """A client for a second new user."""
+    client = server.as_user()
+    yield client
+    client.close()

@@ -1,0 +1,62 @@
+"""Short ways to say the native API's common requests."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+_PUBLIC_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
+
+
+def public_data(name):
+    """The path of a public data set, which is kept beside the checkout. Skips the test without it."""
+    if not (_PUBLIC_DATA / name).exists():
+        pytest.skip(f"../shared/data/{name} is not here")
+    return _PUBLIC_DATA / name
+
+
+def body(response, status=200):
+    assert response.status_code == status, response.text[:500]
+    return response.json()
+
+
+def error(response, status):
+    return body(response, status)["error"]
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def session_path(session_id, rest=""):
+    return f"/v1/sessions/{quote(session_id, safe='')}{rest}"
+
+
+def create(api, session_id=None, **fields):
+    return body(api.post("/v1/sessions", json={"id": session_id, **fields}), 201)
+
+
+def append(api, session_id, *messages, **fields):
+    return body(api.post(session_path(session_id, "/messages"), json={"messages": messages, **fields}), 201)["data"]
+
+
+def pages(api, path, **params):
+    while True:
+        page = body(api.get(path, params=params))
+        yield page["data"]
+        assert page["has_more"] == (page["next_cursor"] is not None)
+        if not page["has_more"]:
+            return
+        params["cursor"] = page["next_cursor"]
+
+
+def entries(api, session_id, **params):
+    return [entry for page in pages(api, session_path(session_id, "/messages"), **params) for entry in page]
+
+
+def texts(found):
+    return [entry["message"]["content"] for entry in found]
