@@ -11,6 +11,7 @@ from chatkeep.storage import Database, Row, Transaction
 
 # Looked up inside each statement and never cached, so an erased owner is gone for every server at once.
 OWNER_ID = "(SELECT id FROM owners WHERE app = $1 AND name = $2)"
+_ROW_WIDTH = len(SessionRow.__struct_fields__)
 
 
 async def select_sessions(
@@ -24,6 +25,20 @@ async def select_sessions(
 
 async def find_session(reader: Database | Transaction, owner: Owner, ref: SessionRef) -> SessionRow:
     return _only(await select_sessions(reader, owner, ROW_COLUMNS, _matching(ref), ref))
+
+
+async def find_session_with(
+    db: Database, owner: Owner, ref: SessionRef, columns: str, *args: object
+) -> tuple[SessionRow, Row]:
+    """Also compute `columns` from the session, in the same statement. Their parameters start at $4."""
+    rows = await select_sessions(db, owner, f"{ROW_COLUMNS}, {columns}", _matching(ref), ref, *args)
+    return _only([row[:_ROW_WIDTH] for row in rows]), rows[0][_ROW_WIDTH:]
+
+
+async def set_columns(tx: Transaction, owner: Owner, ref: SessionRef, values: dict[str, object]) -> SessionRow:
+    assignments = ", ".join(f"{name} = ${number}" for number, name in enumerate(values, start=4))
+    sql = f"UPDATE sessions SET {assignments} WHERE owner = {OWNER_ID} {_matching(ref)} RETURNING {ROW_COLUMNS}"
+    return _only(await tx.fetch(sql, owner.app, owner.user, ref, *values.values()))
 
 
 async def lock_session(tx: Transaction, owner: Owner, ref: SessionRef) -> SessionRow:

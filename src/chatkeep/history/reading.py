@@ -1,14 +1,15 @@
 """Reading pages of entries. A page of the current branch, from either end, costs only its own size."""
 
+import functools
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
-from chatkeep.history.ownership import find_session
-from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
-from chatkeep.history.tree import fetch_entries, prepare_to_walk, trace_branch
+from chatkeep.history.ownership import find_session, find_session_with
+from chatkeep.history.rows import LONG_WORK_BYTES, POSITIONS_PER_SESSION, SessionRow
+from chatkeep.history.tree import fetch_entries, is_known_current, prepare_to_walk, trace_branch
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import EntryPage, EntryQuery
@@ -40,69 +41,84 @@ class Span(NamedTuple):
         return Span(self.column, max(self.first, first), min(self.last, last), detour)
 
 
-async def read_entries(db: Database, owner: Owner, ref: SessionRef, query: EntryQuery) -> EntryPage:
-    async with db.reading() as tx:
-        return await read_page(tx, await find_session(tx, owner, ref), query)
-
-
-async def read_page(tx: Transaction, session: SessionRow, query: EntryQuery) -> EntryPage:
+async def read_entries(db: Database, owner: Owner, ref: SessionRef, query: EntryQuery) -> tuple[SessionRow, EntryPage]:
+    """Return the page, with its session as of the same moment."""
     size = min(query.limit, query.latest) if query.limit and query.latest else query.limit or query.latest
-    tip: int | None
-    if query.cursor is None:
-        is_backward, size = query.latest is not None, size or DEFAULT_PAGE_ITEMS
-        tip = None if query.branches == "all" else session.head
-        span = Span("position" if query.branches == "all" else "place", session.origin, session.end)
+    cursor = None if query.cursor is None else decode_cursor(query.cursor, _Cursor)
+    if cursor is None:
+        is_backward, is_whole_tree, size = query.latest is not None, query.branches == "all", size or DEFAULT_PAGE_ITEMS
     else:
-        cursor = decode_cursor(query.cursor, _Cursor)
-        if cursor.session != session.number:
-            raise bad_cursor()
-        is_backward, size = cursor.is_backward, size or cursor.size
-        span, tip = await _resume(tx, session, cursor)
-    joined, following = await read_span(tx, session, span, size, is_backward)
+        is_backward, is_whole_tree, size = cursor.is_backward, cursor.tip_seq is None, size or cursor.size
+    column = "position" if is_whole_tree else "place"
+    first_seq, last_seq = 0, limits.MESSAGES_PER_SESSION
+    if cursor is not None:
+        first_seq, last_seq = (first_seq, cursor.next_seq) if is_backward else (cursor.next_seq, last_seq)
+
+    # Nearly every page is small and on the current branch, and takes only this one statement.
+    session, (joined, following) = await find_session_with(
+        db, owner, ref, _small_page_sql(column, is_backward), first_seq, last_seq, size
+    )
+    if cursor is not None and cursor.session != session.number:
+        raise bad_cursor()
+    tip = None if is_whole_tree else session.head
+    began_at = session.origin + cursor.tip_seq if cursor and cursor.tip_seq else tip
+    if joined is None or not is_known_current(session, began_at):
+        async with db.reading() as tx:
+            session = await find_session(tx, owner, session.number)
+            span = Span(column, session.origin + first_seq, session.origin + last_seq)
+            tip = None if is_whole_tree else session.head
+            if cursor is not None and began_at is not None:
+                span, tip = await _stay_on_branch(tx, session, span, began_at, session.origin + cursor.next_seq)
+            joined, following = await read_span(tx, session, span, size, is_backward)
+
     if following is None:
-        return EntryPage(joined, None)
-    if tip is not None and is_backward:
-        tip = following
-    tip_seq = None if tip is None else tip - session.origin
-    return EntryPage(joined, _Cursor(session.number, is_backward, size, following - session.origin, tip_seq).encode())
+        return session, EntryPage(joined, None)
+    tip_seq = None if tip is None else (following if is_backward else tip) - session.origin
+    next_cursor = _Cursor(session.number, is_backward, size, following - session.origin, tip_seq)
+    return session, EntryPage(joined, next_cursor.encode())
+
+
+@functools.cache
+def _small_page_sql(column: str, is_backward: bool) -> str:
+    """Two columns for a session: its page's entries, or NULL if they could be large, and the position after them.
+
+    The page is up to $6 entries from one end of those whose `seq` is from $4 to $5.
+    """
+    first, last = (f"sessions.number * {POSITIONS_PER_SESSION} + ${number}" for number in (4, 5))
+    count = "last_seq" if column == "position" else "message_count"
+    following = (
+        f"CASE WHEN {count} > $6 THEN (SELECT {column} FROM messages WHERE {_in_range(column, first, last)} "
+        f"ORDER BY {column} {'DESC' if is_backward else ''} LIMIT 1 OFFSET $6) END"
+    )
+    if is_backward:
+        first = f"coalesce({following} + 1, {first})"
+    entries = (
+        f"SELECT entry FROM messages WHERE messages.owner = sessions.owner AND {_in_range(column, first, last)} "
+        f"ORDER BY {column} LIMIT $6"
+    )
+    return (
+        f"CASE WHEN written_bytes <= {LONG_WORK_BYTES} OR largest_entry * $6 <= {LONG_WORK_BYTES} THEN "
+        f"(SELECT CAST(coalesce(string_agg(entry, ','), '') AS BYTEA) FROM ({entries}) AS page) END, {following}"
+    )
+
+
+def _in_range(column: str, low: str, high: str) -> str:
+    # A deleted message has no place, but keeps its position.
+    return f"{column} >= {low} AND {column} <= {high}" + (" AND role IS NOT NULL" if column == "position" else "")
 
 
 async def read_span(
     tx: Transaction, session: SessionRow, span: Span, size: int, is_backward: bool = False
 ) -> tuple[bytes, int | None]:
-    """Return up to `size` entries from one end of the span, oldest first, and the position that is next."""
-    if span.detour or session.bytes_at_most(size) > LONG_WORK_BYTES:
-        return await _read_by_weight(tx, session, span, size, is_backward)
-    column = span.column
-    # `following` is the row just past the page, found in the index alone; the page is the range before it.
-    low, high = ("coalesce(following + 1, $2)", "$3") if is_backward else ("$2", "coalesce(following - 1, $3)")
-    rows = await tx.fetch(
-        f"WITH edge AS MATERIALIZED (SELECT (SELECT {column} FROM messages WHERE {_in_range(column)} "
-        f"ORDER BY {column} {'DESC' if is_backward else ''} LIMIT 1 OFFSET $4) AS following) "
-        "SELECT following, (SELECT CAST(string_agg(entry, ',') AS BYTEA) FROM ("
-        f"SELECT entry FROM messages WHERE owner = $1 AND {_in_range(column, low, high)} ORDER BY {column}"
-        ") AS page) FROM edge",
-        session.owner,
-        span.first,
-        span.last,
-        size,
-    )
-    return rows[0][1] or b"", rows[0][0]
+    """Return up to `size` entries from one end of the span, oldest first, and the position that comes next.
 
-
-def _in_range(column: str, low: str = "$2", high: str = "$3") -> str:
-    # A deleted message has no place, but keeps its position.
-    return f"{column} >= {low} AND {column} <= {high}" + (" AND role IS NOT NULL" if column == "position" else "")
-
-
-async def _read_by_weight(
-    tx: Transaction, session: SessionRow, span: Span, size: int, is_backward: bool
-) -> tuple[bytes, int | None]:
-    """Weigh the entries before loading them, and end the page early if it would be too large."""
+    The entries are weighed before they are loaded, and the page ends early if it would be too large.
+    """
     sizes = "SELECT position, length(entry) FROM messages WHERE owner = $1 AND"
+    order = f"{span.column} DESC" if is_backward else span.column
     candidates: list[Row] = list(
         await tx.fetch(
-            f"{sizes} {_in_range(span.column)} ORDER BY {span.column} {'DESC' if is_backward else ''} LIMIT $4",
+            f"{sizes} {_in_range(span.column, '$2', '$3')} ORDER BY {order} LIMIT $4",
             session.owner,
             span.first,
             span.last,
@@ -124,16 +140,13 @@ async def _read_by_weight(
     return b",".join(await fetch_entries(tx, session, sorted(positions), page_bytes)), following
 
 
-async def _resume(tx: Transaction, session: SessionRow, cursor: _Cursor) -> tuple[Span, int | None]:
-    """What is left of the branch that the cursor began on, and that branch's tip."""
-    start = session.origin + cursor.next_seq
-    bounds = (session.origin, start) if cursor.is_backward else (start, session.end)
-    if cursor.tip_seq is None:
-        return Span("position", *bounds), None
-    tip: int | None = session.origin + cursor.tip_seq
-    if tip != session.head and session.message_count < session.last_seq:
+async def _stay_on_branch(
+    tx: Transaction, session: SessionRow, rest: Span, tip: int, next_position: int
+) -> tuple[Span, int | None]:
+    """Narrow `rest` to the branch that ends at `tip`. Return it with the tip for the next cursor."""
+    if not is_known_current(session, tip):
         prepare_to_walk(tx, session)
     branch = await trace_branch(tx, session, tip)
-    if not branch.detour and start <= branch.fork:  # It is still current, so follow it as it grows.
-        return Span("place", *bounds), session.head
-    return Span("place", session.origin, branch.fork, branch.detour).within(*bounds), tip
+    if not branch.detour and next_position <= branch.fork:  # It is still current, so follow it as it grows.
+        return rest, session.head
+    return Span("place", session.origin, branch.fork, branch.detour).within(rest.first, rest.last), tip

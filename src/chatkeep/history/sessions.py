@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from chatkeep.formats.drafts import redraft
 from chatkeep.formats.transcript import parse_turns, preview_of
 from chatkeep.history.appending import extend_branch, read_drafts
-from chatkeep.history.ownership import ensure_owner, find_session, lock_session
+from chatkeep.history.ownership import ensure_owner, find_session, lock_session, set_columns
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow, encode_metadata, save_branch
@@ -99,20 +99,12 @@ async def update_session(db: Database, owner: Owner, ref: SessionRef, changes: S
         columns["metadata"] = encode_metadata(changes.metadata)
 
     async def write(tx: Transaction) -> Session:
-        session = await lock_session(tx, owner, ref)
+        session = await (set_columns(tx, owner, ref, columns) if columns else lock_session(tx, owner, ref))
         if changes.head_id is not UNSET:
             head = await find_message(tx, session, changes.head_id, "head_id") if changes.head_id else None
             await move_head(tx, session, head)
             await save_branch(tx, session)
-        if columns:
-            assignments = ", ".join(f"{name} = ${at}" for at, name in enumerate(columns, start=3))
-            await tx.execute(
-                f"UPDATE sessions SET {assignments} WHERE owner = $1 AND number = $2",
-                session.owner,
-                session.number,
-                *columns.values(),
-            )
-        return replace(session, **columns).public()
+        return session.public()
 
     return await db.write(write)
 

@@ -6,8 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from msgspec.structs import replace
 
 from chatkeep.formats.transcript import Turn, parse_turns
-from chatkeep.history.ownership import find_session
-from chatkeep.history.reading import read_entries, read_page
+from chatkeep.history.reading import read_entries
 from chatkeep.history.rows import LONG_WORK_BYTES
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
@@ -38,15 +37,14 @@ class Transcript:
                 return
             await asyncio.sleep(0)  # A short SQLite read never suspends, so let other requests run.
             query = replace(_WHOLE_PAGE, cursor=page.next_cursor)
-            page = await read_entries(self._db, self._owner, self.session.number, query)
+            _, page = await read_entries(self._db, self._owner, self.session.number, query)
 
 
 async def open_transcript(
     db: Database, owner: Owner, ref: SessionRef, first_page: EntryQuery = _WHOLE_PAGE
 ) -> Transcript:
-    async with db.reading() as tx:
-        session = await find_session(tx, owner, ref)
-        return Transcript(db, owner, session.public(), await read_page(tx, session, first_page))
+    session, page = await read_entries(db, owner, ref, first_page)
+    return Transcript(db, owner, session.public(), page)
 
 
 async def take_turns(

@@ -63,11 +63,17 @@ async def fetch_entries(
     return [entries[position] for position in positions]
 
 
+def is_known_current(session: SessionRow, position: int | None) -> bool:
+    """Whether the session's row alone shows that the position is on the current branch."""
+    has_one_branch = session.message_count == session.last_seq
+    return position is None or position == session.head or (has_one_branch and position <= session.end)
+
+
 async def trace_branch(tx: Transaction, session: SessionRow, tip: int | None) -> Branch:
     """Find the branch that ends at `tip`. The work is its distance from the current branch."""
     if tip is None:
         return Branch(session.origin, [])
-    if tip == session.head or (session.message_count == session.last_seq and tip <= session.end):
+    if is_known_current(session, tip):
         return Branch(tip, [])
     rows = await tx.fetch(
         "WITH RECURSIVE walk AS ("

@@ -3,6 +3,7 @@
 import os
 import re
 
+from chatkeep.model import limits
 from chatkeep.model.errors import ConfigurationError, StoreError
 from chatkeep.storage.database import Database, Row, Transaction
 from chatkeep.storage.schema import migrate
@@ -14,6 +15,9 @@ _URL_SCHEME = re.compile(r"([A-Za-z][\w+.-]*)://")
 
 async def open_database(location: str | os.PathLike[str], *, create: bool = False) -> Database:
     """Open the store in a SQLite file or at a PostgreSQL URL, and bring its schema up to date."""
+    # glibc hands large freed blocks back to the kernel, then faults them in again for the next long read, which
+    # halves its speed. Freeing one block raises that threshold to the block's size (see mallopt(3)).
+    bytes(8 * limits.MIB)
     database = await _connect(os.fspath(location), create)
     try:
         database.is_new = await migrate(database, create)

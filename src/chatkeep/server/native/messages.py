@@ -38,7 +38,7 @@ async def append_messages(call: Call, session_id: str, body: Append) -> bytes:
 @api.route("GET", _MESSAGES, access=Scope.READ, returns=Page[Entry], errors=(404,))
 async def list_messages(call: Call, session_id: str, query: EntryQuery) -> bytes:
     """Read the current branch, oldest first."""
-    page = await reading.read_entries(call.db, call.owner, session_id, query)
+    _, page = await reading.read_entries(call.db, call.owner, session_id, query)
     has_more = b"false" if page.next_cursor is None else b"true"
     return b"".join(
         (

@@ -25,7 +25,7 @@ PRAGMA fullfsync = ON;  -- On macOS a plain fsync stops at the drive's cache.
 PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
 PRAGMA temp_store = MEMORY;  -- No text in temporary files, and savepoints cost no I/O.
-PRAGMA cache_size = -8000;
+PRAGMA cache_size = -16000;
 PRAGMA wal_autocheckpoint = 4000;
 """
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -51,6 +51,8 @@ class Connection:
         self.executor: Executor | None = None
         self._name = str(path)
         try:
+            # Otherwise SQLite plans a statement afresh each time that its LIMIT is bound.
+            self.raw.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
             self.raw.execute(_SETTINGS).fetchall()
         except BaseException:
             self.raw.close()
