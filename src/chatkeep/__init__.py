@@ -3,14 +3,37 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from chatkeep import errors
+from chatkeep.model.errors import ChatkeepError
+
 if TYPE_CHECKING:
+    from chatkeep.client.asynchronous import AsyncChat, AsyncChatkeep, AsyncUser
+    from chatkeep.client.blocking import Chat, Chatkeep, User
+    from chatkeep.client.types import Entry, SessionInfo
     from chatkeep.server.app import create_app
 
 __version__ = "0.1.0"
-__all__ = ["create_app"]
+__all__ = [
+    "AsyncChat",
+    "AsyncChatkeep",
+    "AsyncUser",
+    "Chat",
+    "Chatkeep",
+    "ChatkeepError",
+    "Entry",
+    "SessionInfo",
+    "User",
+    "create_app",
+    "errors",
+]
 
 # Loaded on first use, so that `import chatkeep` pulls in no server and no framework.
-_HOMES = {"create_app": "chatkeep.server.app"}
+_HOMES = {
+    **dict.fromkeys(["AsyncChat", "AsyncChatkeep", "AsyncUser"], "chatkeep.client.asynchronous"),
+    **dict.fromkeys(["Chat", "Chatkeep", "User"], "chatkeep.client.blocking"),
+    **dict.fromkeys(["Entry", "SessionInfo"], "chatkeep.client.types"),
+    "create_app": "chatkeep.server.app",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -60,9 +60,9 @@ def show(
         if as_json:
             separator = b""
             write_bytes(b"[")
-            async for joined in transcript.stored_pages():
-                if joined:
-                    write_bytes(separator + joined)
+            async for page in transcript.stored_pages():
+                if page.joined:
+                    write_bytes(separator + page.joined)
                     separator = b","
             write_bytes(b"]\n")
             return

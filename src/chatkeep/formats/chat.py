@@ -75,10 +75,14 @@ def parse_message(raw: Raw, where: str) -> ChatMessage:
         if call.function is None and call.custom is None:
             param = f"{where}.tool_calls[{index}].function"
             raise InvalidRequest(f'{param} is required: {{"name": ..., "arguments": ...}}.', param)
-    if isinstance(message.content, list):
-        for index, part in enumerate(message.content):
-            parse_value(part, _PartOrText, f"{where}.content[{index}]")
+    check_parts(message.content, f"{where}.content")
     return message
+
+
+def check_parts(content: Content, where: str) -> None:
+    if isinstance(content, list):
+        for index, part in enumerate(content):
+            parse_value(part, _PartOrText, f"{where}[{index}]")
 
 
 def answered_call_id(message: ChatMessage) -> str | None:

@@ -5,8 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
-from chatkeep.formats.chat import parse_message
-from chatkeep.formats.transcript import preview_of
+from chatkeep.formats.transcript import check_as_chat, preview_of
 from chatkeep.model import limits
 from chatkeep.model.entries import Entry, NewEntry
 from chatkeep.model.errors import InvalidRequest, LimitExceeded, TooLarge
@@ -46,10 +45,9 @@ def parse_drafts(messages: Raw) -> list[Draft]:
     return [_parse_draft(item, f"messages[{index}]") for index, item in enumerate(items)]
 
 
-def redraft(entry: Entry) -> Draft:
-    """Prepare a stored entry for a place in another session."""
-    message = parse_message(entry.message, "message")
-    return Draft(entry, message.role, preview_of(message))
+def to_draft(entry: Entry, where: str = "message", has_chosen_id: bool = False) -> Draft:
+    message = check_as_chat(entry.format, entry.message, where)
+    return Draft(entry, message.role if message else "custom", preview_of(message), has_chosen_id)
 
 
 def is_same_message(first: Raw, second: Raw) -> bool:
@@ -66,18 +64,18 @@ def _canonical(message: Raw) -> bytes:
 
 def _parse_draft(item: Raw, where: str) -> Draft:
     item = compact(item)
-    if len(item) > limits.MESSAGE_BYTES:
-        raise TooLarge(
-            f"{where} has {len(item)} bytes; the limit for a message is {limits.MESSAGE_BYTES // limits.MIB} MiB.",
-            where,
-        )
+    check_message_size(item, where)
     shape = parse_value(item, _Shape, where)
     if shape.message is UNSET or shape.role is not UNSET:
-        message = parse_message(item, where)
-        return Draft(Entry(new_id("msg"), 0, None, "", message=item), message.role, preview_of(message))
+        return to_draft(Entry(new_id("msg"), 0, None, "", message=item), where)
     new = parse_value(item, NewEntry, where)
-    message = parse_message(new.message, f"{where}.message")
-    return Draft(_checked_entry(new, where), message.role, preview_of(message), new.id is not None)
+    return to_draft(_checked_entry(new, where), f"{where}.message", new.id is not None)
+
+
+def check_message_size(message: Raw, where: str) -> None:
+    if len(message) > limits.MESSAGE_BYTES:
+        limit = f"{limits.MESSAGE_BYTES // limits.MIB} MiB"
+        raise TooLarge(f"{where} has {len(message)} bytes; the limit for a message is {limit}.", where)
 
 
 def _checked_entry(new: NewEntry, where: str) -> Entry:
@@ -94,6 +92,7 @@ def _checked_entry(new: NewEntry, where: str) -> Entry:
         parent_id=None,
         created_at=to_stamp(new.created_at, f"{where}.created_at") if new.created_at else "",
         message=new.message,
+        format=new.format,
         run_id=new.run_id,
         mission_id=new.mission_id,
         metadata=new.metadata,
@@ -103,6 +102,7 @@ def _checked_entry(new: NewEntry, where: str) -> Entry:
         step_index=new.step_index,
         step_id=new.step_id,
         html_generation_id=new.html_generation_id,
+        time_is_estimated=new.time_is_estimated,
     )
 
 

@@ -1,11 +1,12 @@
 """Stored entries as the history dialects see them: chat messages, with tool calls in the `function` form."""
 
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 from msgspec import Raw, Struct
 
-from chatkeep.formats.chat import ChatMessage, Function, answered_call_id, as_function, text_of
+from chatkeep.formats import langchain, responses
+from chatkeep.formats.chat import ChatMessage, Function, ToolCall, answered_call_id, as_function, parse_message, text_of
 
 PREVIEW_CHARACTERS = 200
 EMPTY_OBJECT = Raw(b"{}")
@@ -37,6 +38,17 @@ class Turn(Struct, gc=False):
     step_index: int | None = None
     step_id: str | int | None = None
     html_generation_id: str | int | None = None
+    time_is_estimated: bool = False
+    format: str = "chat"
+
+    @property
+    def is_lone_call(self) -> bool:
+        """Responses gives each of a message's parallel calls an item of its own."""
+        return self.format == "responses" and bool(self.message.tool_calls)
+
+
+class _UnconvertedTurn(Turn):
+    message: Raw  # type: ignore[assignment]
 
 
 class FunctionToolCall(Struct, gc=False):
@@ -46,15 +58,49 @@ class FunctionToolCall(Struct, gc=False):
 
 
 _decode_turns = msgspec.json.Decoder(list[Turn]).decode
+_decode_unconverted = msgspec.json.Decoder(list[_UnconvertedTurn]).decode
+_AS_CHAT = {"chat": parse_message, "responses": responses.as_chat, "langchain": langchain.as_chat}
 
 
-def parse_turns(joined_entries: bytes) -> list[Turn]:
-    return _decode_turns(b"[%b]" % joined_entries)
+def check_as_chat(message_format: str, message: Raw, where: str) -> ChatMessage | None:
+    """Raise unless the message is valid in its format. None: it has no chat form, as a reasoning item has none."""
+    return _AS_CHAT[message_format](message, where)
 
 
-def preview_of(message: ChatMessage) -> str | None:
+def parse_turns(joined_entries: bytes, has_other_formats: bool = True) -> list[Turn]:
+    """Entries that have no chat form are left out."""
+    if not has_other_formats:
+        return _decode_turns(b"[%b]" % joined_entries)
+    turns = []
+    for stored in _decode_unconverted(b"[%b]" % joined_entries):
+        turn = cast(Turn, stored)
+        if stored.format == "langchain":
+            langchain_extras = langchain.extras_of(stored.message)
+            turn.response_metadata = _first_set(turn.response_metadata, langchain_extras.response_metadata)
+            turn.custom_data = _first_set(turn.custom_data, langchain_extras.custom_data)
+        if message := check_as_chat(stored.format, stored.message, "message"):
+            turn.message = message
+            turns.append(turn)
+    return join_parallel_calls(turns)
+
+
+def join_parallel_calls(turns: list[Turn]) -> list[Turn]:
+    joined: list[Turn] = []
+    for turn in turns:
+        if turn.is_lone_call and joined and joined[-1].is_lone_call:
+            cast(list[ToolCall], joined[-1].message.tool_calls).extend(turn.message.tool_calls or ())
+        else:
+            joined.append(turn)
+    return joined
+
+
+def _first_set(own: Raw, from_message: Raw | None) -> Raw:
+    return from_message if own is EMPTY_OBJECT and from_message else own
+
+
+def preview_of(message: ChatMessage | None) -> str | None:
     """What a list shows of a message, or None for one that lists pass over."""
-    if message.role not in PLAIN_ROLES:
+    if message is None or message.role not in PLAIN_ROLES:
         return None
     return text_of(message.content)[:PREVIEW_CHARACTERS].replace("\0", "\ufffd")
 

@@ -137,6 +137,7 @@ def _place_under_head(session: SessionRow, draft: Draft, now: str) -> Row:
     session.written_bytes += len(entry)
     session.largest_entry = max(session.largest_entry, len(entry))
     session.updated_at = max(session.updated_at, created_at)
+    session.has_other_formats = session.has_other_formats or draft.entry.format != "chat"
     if draft.preview is not None:
         session.shown, session.preview = session.end, draft.preview
     return row

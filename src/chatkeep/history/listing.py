@@ -85,7 +85,7 @@ class Digest(NamedTuple):
 _METRIC = "(SELECT {} FROM metrics WHERE metrics.id = latest_metric AND metrics.owner = sessions.owner)"
 _DIGEST_COLUMNS = ", ".join(
     [
-        "number, owner, agent_type, title, created_at, preview, shown",
+        "number, owner, agent_type, title, created_at, preview, shown, has_other_formats",
         "(SELECT entry FROM messages WHERE position = shown AND messages.owner = sessions.owner"
         f" AND length(entry) <= {_SMALL_ENTRY_BYTES})",
         "latest_metric",
@@ -121,13 +121,13 @@ async def all_digests(db: Database, owner: Owner) -> AsyncIterator[list[Digest]]
 
 async def _to_digests(tx: Transaction, rows: Sequence[Row]) -> list[Digest]:
     digests = []
-    for number, owner_id, agent_type, title, created_at, text, shown, entry, metric_id, kind, data in rows:
+    for number, owner_id, agent_type, title, created_at, text, shown, has_others, entry, metric_id, kind, data in rows:
         if text and (len(text) == PREVIEW_CHARACTERS or "\ufffd" in text):  # The preview is not all of it.
             if entry is None:  # Large entries are loaded singly: a page of them could fill the memory.
                 tx.expect_long_work()
                 sql = "SELECT entry FROM messages WHERE owner = $1 AND position = $2"
                 entry = (await tx.fetch(sql, owner_id, shown))[0][0]
-            text = text_of(parse_turns(entry)[0].message.content)
+            text = text_of(parse_turns(entry, has_others)[0].message.content)
         metric = None if metric_id is None else LatestMetric(metric_id, kind, Raw(data))
         digests.append(Digest(number, owner_id, agent_type, title or DEFAULT_TITLE, created_at, text, metric))
     return digests

@@ -72,10 +72,10 @@ async def read_entries(db: Database, owner: Owner, ref: SessionRef, query: Entry
             joined, following = await read_span(tx, session, span, size, is_backward)
 
     if following is None:
-        return session, EntryPage(joined, None)
+        return session, EntryPage(joined, None, session.has_other_formats)
     tip_seq = None if tip is None else (following if is_backward else tip) - session.origin
     next_cursor = _Cursor(session.number, is_backward, size, following - session.origin, tip_seq)
-    return session, EntryPage(joined, next_cursor.encode())
+    return session, EntryPage(joined, next_cursor.encode(), session.has_other_formats)
 
 
 @functools.cache

@@ -37,6 +37,7 @@ class SessionRow(Struct, gc=False):
     written_bytes: int
     largest_entry: int
     latest_metric: int | None
+    has_other_formats: bool
 
     @property
     def origin(self) -> int:
@@ -99,7 +100,7 @@ async def save_branch(tx: Transaction, session: SessionRow) -> None:
     """Store the columns that follow from the session's messages."""
     await tx.execute(
         "UPDATE sessions SET head = $3, head_id = $4, shown = $5, preview = $6, message_count = $7, "
-        "last_seq = $8, written_bytes = $9, largest_entry = $10, updated_at = $11 "
+        "last_seq = $8, written_bytes = $9, largest_entry = $10, updated_at = $11, has_other_formats = $12 "
         "WHERE owner = $1 AND number = $2",
         session.owner,
         session.number,
@@ -112,4 +113,5 @@ async def save_branch(tx: Transaction, session: SessionRow) -> None:
         session.written_bytes,
         session.largest_entry,
         session.updated_at,
+        bool(session.has_other_formats),
     )

@@ -6,14 +6,13 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from chatkeep.formats.drafts import redraft
-from chatkeep.formats.transcript import parse_turns, preview_of
+from chatkeep.formats.drafts import to_draft
 from chatkeep.history.appending import extend_branch, read_drafts
 from chatkeep.history.ownership import ensure_owner, find_session, lock_session, set_columns
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow, encode_metadata, save_branch
-from chatkeep.history.tree import fetch_entries, find_message, move_head, prepare_to_walk, trace_branch
+from chatkeep.history.tree import decode_entry, fetch_entries, find_message, move_head, prepare_to_walk, trace_branch
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Entry
@@ -83,7 +82,7 @@ async def fork_session(
         following: int | None = source.origin
         while following is not None:
             joined, following = await read_span(tx, source, span.within(following, source.end), limits.PAGE_ITEMS)
-            await extend_branch(tx, fork, [redraft(entry) for entry in _decode_entries(b"[%b]" % joined)], "", {})
+            await extend_branch(tx, fork, [to_draft(entry) for entry in _decode_entries(b"[%b]" % joined)], "", {})
         await save_branch(tx, fork)
         return fork
 
@@ -147,8 +146,8 @@ async def _make_once(
             session = await find_session(tx, owner, number)
             session.head_id = session.preview = None
             if head:
-                turns = parse_turns(b",".join(await fetch_entries(tx, session, [head, shown or head])))
-                session.head_id, session.preview = turns[0].id, preview_of(turns[1].message)
+                tip, newest = map(decode_entry, await fetch_entries(tx, session, [head, shown or head]))
+                session.head_id, session.preview = tip.id, to_draft(newest).preview
             return replace(
                 session.public(),
                 pinned=False,

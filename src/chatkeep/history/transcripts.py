@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 
 from msgspec.structs import replace
 
-from chatkeep.formats.transcript import Turn, parse_turns
+from chatkeep.formats.transcript import Turn, join_parallel_calls, parse_turns
 from chatkeep.history.reading import read_entries
 from chatkeep.history.rows import LONG_WORK_BYTES
 from chatkeep.model import limits
@@ -18,21 +18,30 @@ _WHOLE_PAGE = EntryQuery(limit=limits.PAGE_ITEMS)
 
 
 class Transcript:
-    def __init__(self, db: Database, owner: Owner, session: Session, first_page: EntryPage) -> None:
+    def __init__(self, db: Database, owner: Owner, session: Session, first_page: EntryPage, is_backward: bool) -> None:
         self.session = session
         self._db = db
         self._owner = owner
         self._first_page = first_page
+        self._is_backward = is_backward
 
     async def pages(self) -> AsyncIterator[list[Turn]]:
-        async for joined in self.stored_pages():
-            is_long = len(joined) > LONG_WORK_BYTES
-            yield await asyncio.to_thread(parse_turns, joined) if is_long else parse_turns(joined)
+        held: list[Turn] = []  # Calls at a page's far edge, whose siblings may be on the next page.
+        async for page in self.stored_pages():
+            if len(page.joined) > LONG_WORK_BYTES:
+                turns = await asyncio.to_thread(parse_turns, page.joined, page.has_other_formats)
+            else:
+                turns = parse_turns(page.joined, page.has_other_formats)
+            if held:
+                turns = join_parallel_calls(turns + held if self._is_backward else held + turns)
+            edge = 0 if self._is_backward else -1
+            held = [turns.pop(edge)] if page.next_cursor and turns and turns[edge].is_lone_call else []
+            yield turns
 
-    async def stored_pages(self) -> AsyncIterator[bytes]:
+    async def stored_pages(self) -> AsyncIterator[EntryPage]:
         page = self._first_page
         while True:
-            yield page.joined
+            yield page
             if page.next_cursor is None:
                 return
             await asyncio.sleep(0)  # A short SQLite read never suspends, so let other requests run.
@@ -44,7 +53,7 @@ async def open_transcript(
     db: Database, owner: Owner, ref: SessionRef, first_page: EntryQuery = _WHOLE_PAGE
 ) -> Transcript:
     session, page = await read_entries(db, owner, ref, first_page)
-    return Transcript(db, owner, session.public(), page)
+    return Transcript(db, owner, session.public(), page, first_page.latest is not None)
 
 
 async def take_turns(

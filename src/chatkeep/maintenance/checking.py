@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from chatkeep.formats.chat import parse_message
-from chatkeep.formats.transcript import preview_of
+from chatkeep.formats.drafts import to_draft
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
 from chatkeep.history.tree import decode_entry
 from chatkeep.model import limits
@@ -78,12 +77,12 @@ async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[
             preview = None
             try:
                 entry = decode_entry(stored)
-                message = parse_message(entry.message, "message")
+                draft = to_draft(entry)
             except (msgspec.DecodeError, UnicodeDecodeError, InvalidRequest, TypeError):
                 yield f"message {seq} cannot be read"
             else:
-                preview = preview_of(message)
-                if (entry.id, entry.seq, entry.parent_id, message.role) != (message_id, seq, ids.get(parent, ""), role):
+                preview = draft.preview
+                if (entry.id, entry.seq, entry.parent_id, draft.role) != (message_id, seq, ids.get(parent, ""), role):
                     yield f"message {seq} disagrees with its row or its parent"
             if place is None:
                 continue

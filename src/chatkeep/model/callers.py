@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from chatkeep.model.errors import Forbidden
 from chatkeep.model.names import check_name
 from chatkeep.model.times import Stamp
 
@@ -45,3 +46,11 @@ class Grant(Struct, frozen=True):
     scopes: frozenset[Scope]
     expires_at: Stamp | None
     key_id: str | None = None
+
+    def require(self, scope: Scope) -> None:
+        if scope not in self.scopes:
+            raise Forbidden(f'This needs the "{scope}" scope, which this credential lacks.')
+
+    def require_service_key(self) -> None:
+        if self.kind != "service":
+            raise Forbidden("This needs a service key. Make one with `chatkeep keys create --service`.")

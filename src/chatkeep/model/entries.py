@@ -11,7 +11,13 @@ from chatkeep.model.pages import CursorText, PageSize
 from chatkeep.model.times import Stamp, ZonedTime
 
 Int64 = Annotated[int, Meta(ge=-limits.LARGEST_INTEGER, le=limits.LARGEST_INTEGER)]
-RawMessage = Annotated[Raw, Meta(extra_json_schema={"$ref": "#/components/schemas/ChatMessage"})]
+Format = Annotated[
+    Literal["chat", "responses", "langchain"],
+    Meta(description="A Chat Completions message, a Responses item, or a LangChain message dict."),
+]
+RawMessage = Annotated[
+    Raw, Meta(extra_json_schema={"anyOf": [{"$ref": "#/components/schemas/ChatMessage"}, {"type": "object"}]})
+]
 RawMessageList = Annotated[
     Raw,
     Meta(
@@ -31,6 +37,7 @@ RawMessageList = Annotated[
 
 class EntryFields(Struct, kw_only=True, omit_defaults=True, gc=False):
     message: RawMessage
+    format: Format = "chat"
     run_id: Id | None = None
     mission_id: Id | None = None
     metadata: Metadata | None = None
@@ -40,6 +47,7 @@ class EntryFields(Struct, kw_only=True, omit_defaults=True, gc=False):
     step_index: Int64 | None = None
     step_id: Id | Int64 | None = None
     html_generation_id: Id | Int64 | None = None
+    time_is_estimated: Annotated[bool, Meta(description="The message is older than `created_at` says.")] = False
 
 
 class Entry(EntryFields):
@@ -58,7 +66,6 @@ class NewEntry(EntryFields, kw_only=True, forbid_unknown_fields=True):
     created_at: ZonedTime | None = None
     seq: int | None = None
     parent_id: str | None = None
-    format: Literal["chat"] = "chat"
     status: Literal["complete"] = "complete"
 
 
@@ -98,3 +105,4 @@ class EntryPage(Struct):
 
     joined: bytes
     next_cursor: str | None
+    has_other_formats: bool  # False: every message is a chat message already.

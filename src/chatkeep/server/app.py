@@ -10,8 +10,8 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from chatkeep.api.endpoints import Endpoint
 from chatkeep.server.dispatch import Dispatcher
-from chatkeep.server.http.endpoints import Endpoint
 from chatkeep.server.routes import all_endpoints
 from chatkeep.server.service import Service
 from chatkeep.server.settings import Settings

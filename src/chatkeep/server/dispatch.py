@@ -4,11 +4,14 @@ import os
 import re
 import time
 from typing import Any
+from urllib.parse import parse_qsl
 
 from starlette.responses import Response
 from starlette.types import Receive, Send
 from starlette.types import Scope as AsgiScope
 
+from chatkeep.api.endpoints import Access, Api, AppCall, Call, Endpoint
+from chatkeep.api.inputs import parse_body, parse_query
 from chatkeep.model.callers import Owner, Scope
 from chatkeep.model.errors import (
     ChatkeepError,
@@ -20,8 +23,7 @@ from chatkeep.model.errors import (
     Unavailable,
 )
 from chatkeep.server.auth import delegation
-from chatkeep.server.http.endpoints import Access, Api, Call, Endpoint, ServiceCall
-from chatkeep.server.http.requests import Headers, decode_path_value, parse_body, parse_query
+from chatkeep.server.http.requests import Headers, decode_path_value
 from chatkeep.server.http.responses import json_response
 from chatkeep.server.routes import api_of_path
 from chatkeep.server.service import Service
@@ -79,7 +81,8 @@ class Dispatcher:
                 name: decode_path_value(value, name) for name, value in scope["path_params"].items()
             }
             if endpoint.query_type is not None:
-                arguments["query"] = parse_query(scope["query_string"], endpoint.query_type)
+                parameters = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
+                arguments["query"] = parse_query(parameters, endpoint.query_type)
             if endpoint.body_type is not None:
                 body = await service.bodies.read(headers, receive)
                 document = b"{}" if not body and endpoint.body_is_optional else body
@@ -89,19 +92,19 @@ class Dispatcher:
             service.requests_in_progress -= 1
             service.bodies.release(body)
 
-    async def _authorize(self, access: Scope | Access, headers: Headers) -> Call | ServiceCall:
+    async def _authorize(self, access: Scope | Access, headers: Headers) -> Call | AppCall | Service:
         credential = delegation.bearer_credential(headers)
         db, credentials, _ = await self._service.store()
         grant = await credentials.verify(credential)
         if isinstance(access, Access):
-            delegation.require_service_key(grant)
+            grant.require_service_key()
             delegation.named_apps(grant, headers)
-            return ServiceCall(self._service, db, headers, grant)
+            return AppCall(db, delegation.chosen_app(grant, headers)) if access is Access.APP else self._service
         owner = Owner(delegation.chosen_app(grant, headers), delegation.chosen_user(grant, headers))
-        delegation.require_scope(grant, access)
+        grant.require(access)
         if self._service.rate_limit is not None:
             self._service.rate_limit.admit(owner)
-        return Call(db, credentials, headers, grant, owner)
+        return Call(db, owner, grant, credential, headers.first("idempotency-key"), credentials.forget)
 
     def _no_endpoint(self) -> ChatkeepError:
         if self.endpoints:

@@ -6,9 +6,9 @@ from typing import Literal
 from msgspec import Struct
 from starlette.responses import Response
 
+from chatkeep.api.endpoints import Access, Api
+from chatkeep.api.native import NativeError, explain
 from chatkeep.model.errors import Unavailable
-from chatkeep.server.http.endpoints import Access, Api, ServiceCall
-from chatkeep.server.native.api import NativeError, explain
 from chatkeep.server.service import Service
 from chatkeep.server.telemetry import METRICS_MEDIA_TYPE
 
@@ -39,6 +39,6 @@ async def get_readiness(service: Service) -> Health:
 
 
 @api.route("GET", "/metrics", access=Access.SERVICE, returns="text/plain")
-async def get_prometheus_metrics(call: ServiceCall) -> Response:
+async def get_prometheus_metrics(service: Service) -> Response:
     """Get the server's Prometheus metrics."""
-    return Response(await asyncio.to_thread(call.service.telemetry.metrics), media_type=METRICS_MEDIA_TYPE)
+    return Response(await asyncio.to_thread(service.telemetry.metrics), media_type=METRICS_MEDIA_TYPE)

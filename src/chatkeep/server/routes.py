@@ -4,13 +4,13 @@ import functools
 
 from starlette.responses import HTMLResponse, Response
 
+from chatkeep.api.endpoints import Access, Api, Endpoint
 from chatkeep.server import operating
 from chatkeep.server.dialects import chat_history, chat_sessions, thread_history
-from chatkeep.server.http.endpoints import Access, Api, Endpoint
 from chatkeep.server.http.responses import JSON, encode
 
-from chatkeep.server.native import messages, sessions, records, users  # noqa: F401 # isort: skip
-from chatkeep.server.native.api import api as native_api
+from chatkeep.api import messages, sessions, records, users  # noqa: F401 # isort: skip
+from chatkeep.api.native import api as native_api
 from chatkeep.server.reference.openapi import build_document
 from chatkeep.server.service import Service
 

@@ -43,6 +43,8 @@ class Database(ABC):
     name: str  # For messages, so it holds no password.
     is_new = False  # This very opening created the store.
 
+    reads_on_any_loop: ClassVar[bool] = False
+    can_lose_answers: ClassVar[bool] = True  # A commit may land though its caller hears nothing.
     column_types: ClassVar[dict[str, str]]
     table_names_sql: ClassVar[str]
 
@@ -54,6 +56,9 @@ class Database(ABC):
         """Run one short query."""
         async with self.reading() as tx:
             return await tx.fetch(sql, *args)
+
+    def dedicate_loop(self) -> None:  # noqa: B027 (most engines have no use for it)
+        """Declare that this event loop does nothing but write, so that the engine may block it."""
 
     async def ping(self) -> None:
         await self.fetch("SELECT version FROM schema_version")

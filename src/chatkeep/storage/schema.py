@@ -65,6 +65,7 @@ CREATE TABLE sessions (
     written_bytes BIGINT NOT NULL,  -- with largest_entry, bounds the size of a page before it is read
     largest_entry BIGINT NOT NULL,
     latest_metric BIGINT,
+    has_other_formats BOOLEAN NOT NULL DEFAULT FALSE,  -- than Chat Completions, which reads without conversion
     UNIQUE (id, owner)  -- id first, so that it also finds the owners of an id
 );
 -- The orders that lists come in.

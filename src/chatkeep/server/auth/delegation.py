@@ -1,6 +1,6 @@
 """The headers that say which app and which user a request is for."""
 
-from chatkeep.model.callers import Grant, Scope
+from chatkeep.model.callers import Grant
 from chatkeep.model.errors import BadRequest, Forbidden, InvalidRequest, Unauthenticated
 from chatkeep.model.names import check_name
 from chatkeep.server.http.requests import Headers
@@ -47,13 +47,3 @@ def chosen_user(grant: Grant, headers: Headers) -> str:
     except InvalidRequest as error:
         raise BadRequest(error.message, "X-On-Behalf-Of") from None
     return user
-
-
-def require_scope(grant: Grant, scope: Scope) -> None:
-    if scope not in grant.scopes:
-        raise Forbidden(f'This needs the "{scope}" scope, which this credential lacks.')
-
-
-def require_service_key(grant: Grant) -> None:
-    if grant.kind != "service":
-        raise Forbidden("This needs a service key. Make one with `chatkeep keys create --service`.")

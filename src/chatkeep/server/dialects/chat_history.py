@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
+from chatkeep.api.endpoints import Api, Call
 from chatkeep.formats.chat import Content, without_thinking
 from chatkeep.formats.transcript import PLAIN_ROLES, FunctionToolCall, PlainRole, ToolLinks
 from chatkeep.history import deletion, listing, sessions
@@ -15,7 +16,6 @@ from chatkeep.model.errors import ChatkeepError
 from chatkeep.model.names import check_ids
 from chatkeep.model.sessions import SessionQuery
 from chatkeep.server.dialects.shared import OffsetTime, Rename, to_offset_time
-from chatkeep.server.http.endpoints import Api, Call
 from chatkeep.server.http.responses import ITEMS, list_response
 
 T = TypeVar("T")

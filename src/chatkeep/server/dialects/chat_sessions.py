@@ -10,6 +10,7 @@ from typing import Annotated, Any, cast
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
+from chatkeep.api.endpoints import Api, Call
 from chatkeep.formats.chat import text_of
 from chatkeep.formats.transcript import PLAIN_ROLES, PlainRole, Turn
 from chatkeep.history import deletion, listing, records, sessions
@@ -27,7 +28,6 @@ from chatkeep.model.errors import (
 from chatkeep.model.json_input import RawObject
 from chatkeep.model.pages import PageQuery
 from chatkeep.server.dialects.shared import OffsetTime, Rename, to_offset_time
-from chatkeep.server.http.endpoints import Api, Call
 from chatkeep.server.http.responses import ITEMS, json_response, list_response
 
 _DEFAULT_SESSIONS = 20

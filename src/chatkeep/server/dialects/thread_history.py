@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, cast
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
+from chatkeep.api.endpoints import Api, Call
 from chatkeep.formats.chat import text_of
 from chatkeep.formats.transcript import FunctionToolCall, ToolLinks
 from chatkeep.history.transcripts import Transcript, open_transcript
@@ -13,7 +14,6 @@ from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError, MalformedJSON, MissingField, SessionNotFound, WrongType
 from chatkeep.model.json_input import RawObject
 from chatkeep.model.names import Id, check_id
-from chatkeep.server.http.endpoints import Api, Call
 from chatkeep.server.http.responses import ITEMS, json_response, list_response
 
 ThreadRole = Literal["human", "ai", "system", "tool", "custom"]
@@ -103,7 +103,7 @@ async def _messages(transcript: Transcript) -> AsyncIterator[list[ThreadMessage]
                 turn.response_metadata,
                 turn.custom_data,
                 turn.metadata,
-                turn.created_at[:23] + "Z",
+                None if turn.time_is_estimated else turn.created_at[:23] + "Z",
             )
             for turn in turns
         ]

@@ -1,21 +1,18 @@
-"""Reading a request's headers, path, query and body."""
+"""Reading a request's headers, path and body."""
 
 import asyncio
 import tempfile
-from typing import IO, Any, TypeVar
-from urllib.parse import parse_qsl, unquote
+from typing import IO
+from urllib.parse import unquote
 
 from starlette.types import Receive, Scope
 
+from chatkeep.api.inputs import LONG_PARSE_BYTES, check_body_size
 from chatkeep.model import limits
-from chatkeep.model.errors import BadRequest, InvalidRequest, Overloaded, RequestTimeout, TooLarge
-from chatkeep.model.json_input import parse_document, parse_strings
-
-T = TypeVar("T")
+from chatkeep.model.errors import BadRequest, InvalidRequest, Overloaded, RequestTimeout
 
 _SLOWEST_BYTES_A_SECOND = 16 * limits.KIB
 _BODY_BYTES_AT_ONCE = 8 * limits.BODY_BYTES
-_LONG_PARSE_BYTES = 256 * limits.KIB
 
 
 class Headers:
@@ -43,25 +40,6 @@ def decode_path_value(encoded: str, name: str) -> str:
         raise InvalidRequest(f"{name} must be percent-encoded UTF-8.", name) from None
 
 
-def parse_query(query_string: bytes, expected: type[T]) -> T:
-    """`name[key]=value` parameters are gathered into a mapping under `name`."""
-    values: dict[str, Any] = {}
-    pairs: dict[str, dict[str, str]] = {}
-    for name, value in parse_qsl(query_string.decode(errors="replace"), keep_blank_values=True):
-        if name.endswith("]") and "[" in name:
-            mapping, _, key = name[:-1].partition("[")
-            pairs.setdefault(mapping, {})[key] = value
-        else:
-            values[name] = value
-    return parse_strings(pairs | values, expected)
-
-
-async def parse_body(data: bytes, expected: type[T]) -> T:
-    if len(data) > _LONG_PARSE_BYTES:
-        return await asyncio.to_thread(parse_document, data, expected)
-    return parse_document(data, expected)
-
-
 class BodyReader:
     """Reads bodies within the limits on one body's size, on all bodies' memory, and on a sender's pace."""
 
@@ -72,8 +50,7 @@ class BodyReader:
     async def read(self, headers: Headers, receive: Receive) -> bytes:
         """The caller passes the body to `release` when it is done with it."""
         declared = headers.first("content-length")
-        if declared is not None and int(declared) > limits.BODY_BYTES:
-            raise _too_large()
+        check_body_size(int(declared or 0))
         # A chunked body shows that it is too large only by arriving, so it waits on disk until it is whole.
         spool_after = limits.MIB if declared is None else limits.BODY_BYTES
         started = asyncio.get_running_loop().time()
@@ -114,11 +91,6 @@ class BodyReader:
         self._held_bytes -= len(body)
 
     def _check_room(self, received: int) -> None:
-        if received > limits.BODY_BYTES:
-            raise _too_large()
-        if received > _LONG_PARSE_BYTES and self._held_bytes > _BODY_BYTES_AT_ONCE:
+        check_body_size(received)
+        if received > LONG_PARSE_BYTES and self._held_bytes > _BODY_BYTES_AT_ONCE:
             raise Overloaded("The server is busy with other large requests. Retry shortly.")
-
-
-def _too_large() -> TooLarge:
-    return TooLarge(f"The request body is too large; the limit is {limits.BODY_BYTES // limits.MIB} MiB.")

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from chatkeep import __version__
+from chatkeep.api.endpoints import Access, Endpoint
 from chatkeep.formats.chat import ChatMessage
 from chatkeep.model.callers import Scope
 from chatkeep.model.entries import NewEntry
-from chatkeep.server.http.endpoints import Access, Endpoint
 from chatkeep.server.http.responses import JSON
 
 Json = dict[str, Any]
@@ -62,7 +62,7 @@ def _operation(endpoint: Endpoint, schema_of: dict[Any, Json]) -> Json:
     summary, _, details = (inspect.getdoc(endpoint.handler) or "").partition("\n\n")
     if isinstance(endpoint.access, Scope):
         details = f"{details} Scope: `{endpoint.access}`.".strip()
-    elif endpoint.access is Access.SERVICE:
+    elif endpoint.access is not Access.PUBLIC:
         details = f"{details} It needs a service key.".strip()
     is_alias = endpoint.path.startswith("/api/v1/")
     # `returns` is a media type where the answer is not JSON.

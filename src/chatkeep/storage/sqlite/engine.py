@@ -23,6 +23,8 @@ _MAX_IDLE_READERS = 4
 
 
 class SqliteDatabase(Database):
+    reads_on_any_loop = True
+    can_lose_answers = False
     column_types: ClassVar = {
         "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
         "row_key": "INTEGER PRIMARY KEY",
@@ -36,7 +38,7 @@ class SqliteDatabase(Database):
         self._path = path.resolve()
         self._writer = Writer(connection)
         self._idle_readers: list[Connection] = []
-        self._busy_readers = 0
+        self._busy_readers: set[Connection] = set()
         self._is_closed = False
 
     @classmethod
@@ -78,6 +80,9 @@ class SqliteDatabase(Database):
     async def write(self, operation: Write[T]) -> T:
         self._check_open()
         return await self._writer.write(operation)
+
+    def dedicate_loop(self) -> None:
+        self._writer.commits_on_loop = True
 
     async def close(self) -> None:
         if self._is_closed:
@@ -137,14 +142,17 @@ class SqliteDatabase(Database):
 
     def _take_reader(self) -> Connection:
         self._check_open()
-        if self._busy_readers >= _MAX_READERS:
+        if len(self._busy_readers) >= _MAX_READERS:
             raise Overloaded("Too many long reads are running. Retry shortly.")
-        reader = self._idle_readers.pop() if self._idle_readers else Connection(self._path)
-        self._busy_readers += 1
+        try:
+            reader = self._idle_readers.pop()  # One step, since other threads take readers too.
+        except IndexError:
+            reader = Connection(self._path)
+        self._busy_readers.add(reader)
         return reader
 
     def _return_reader(self, reader: Connection) -> None:
-        self._busy_readers -= 1
+        self._busy_readers.discard(reader)
         if self._is_closed or len(self._idle_readers) >= _MAX_IDLE_READERS:
             reader.raw.close()
         else:

@@ -42,6 +42,7 @@ class Writer:
         self._waiting: deque[_Job] = deque()
         self._flusher: asyncio.Task[None] | None = None
         self._in_use = asyncio.Lock()
+        self.commits_on_loop = False
 
     async def write(self, operation: Write[T]) -> T:
         loop = asyncio.get_running_loop()
@@ -67,12 +68,17 @@ class Writer:
             group = [self._waiting.popleft() for _ in range(min(len(self._waiting), _WRITES_PER_COMMIT))]
             async with self._in_use:
                 await self._commit(group)
+            if self._waiting:
+                await asyncio.sleep(0)  # A commit on the loop never suspends, and its answers are due.
 
     async def _commit(self, group: list[_Job]) -> None:
         try:
             await self._begin(group[0].deadline)
             outcomes = [await self._attempt(job) for job in group]
-            await self._connection.in_thread(self._connection.run, "COMMIT")
+            if self.commits_on_loop:
+                self._connection.run("COMMIT")
+            else:
+                await self._connection.in_thread(self._connection.run, "COMMIT")
         except Exception as error:
             with contextlib.suppress(Exception):
                 self._connection.roll_back()

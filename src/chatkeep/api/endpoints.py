@@ -1,4 +1,4 @@
-"""How a route is declared. Dispatch, access checks and the OpenAPI document all read the same declaration."""
+"""How a route is declared. The server, its OpenAPI document and the Python client all read this declaration."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -10,54 +10,46 @@ from msgspec import Struct
 
 from chatkeep.model.callers import Grant, Owner, Scope
 from chatkeep.model.errors import ChatkeepError
-from chatkeep.server.auth.credentials import Credentials
-from chatkeep.server.http.requests import Headers
-from chatkeep.server.service import Service
 from chatkeep.storage import Database
 
-Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
+Handler = Callable[..., Awaitable[object]]
+H = TypeVar("H", bound=Handler)
 
 
 class Access(Enum):
     """Who may call a route that is not for one user. A route that is for one names a `Scope` instead."""
 
     PUBLIC = auto()
-    SERVICE = auto()
+    SERVICE = auto()  # Any service key.
+    APP = auto()  # A service key, for one of its apps.
 
 
 class Call(Struct):
     """A request that has passed its route's checks, for one user."""
 
     db: Database
-    credentials: Credentials
-    headers: Headers
-    grant: Grant
     owner: Owner
-
-    @property
-    def idempotency_key(self) -> str | None:
-        return self.headers.first("idempotency-key")
-
-
-class ServiceCall(Struct):
-    """A request with a service key, for no one user."""
-
-    service: Service
-    db: Database
-    headers: Headers
     grant: Grant
+    credential: str
+    idempotency_key: str | None
+    forget_credentials: Callable[[], None]
+
+
+class AppCall(Struct):
+    db: Database
+    app: str
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """The handler's first argument is a `Call`, a `ServiceCall` or, for a public route, the `Service`.
+    """A handler's first argument follows from `access`: a `Call`, an `AppCall`, or else the server's `Service`.
 
     Its others are the path's values, `query` and `body`.
     """
 
     method: str
     path: str
-    handler: Callable[..., Awaitable[object]]
+    handler: Handler
     access: Scope | Access
     status: int
     returns: Any
@@ -67,6 +59,9 @@ class Endpoint:
     body_type: Any
     body_is_optional: bool  # No body at all counts as `{}`.
     api: "Api" = field(repr=False)
+
+
+ENDPOINT_OF: dict[Handler, Endpoint] = {}
 
 
 @dataclass
@@ -89,29 +84,18 @@ class Api:
         errors: tuple[int, ...] = (),
         example: object = None,
         body_is_optional: bool = False,
-    ) -> Callable[[Handler], Handler]:
+    ) -> Callable[[H], H]:
         """`returns` is the answer's type, for a handler that returns it already encoded."""
 
-        def register(handler: Handler) -> Handler:
+        def register(handler: H) -> H:
             types = inspect.get_annotations(handler)
             answer, query, body = returns or types["return"], types.get("query"), types.get("body")
             for path in paths:
-                self.endpoints.append(
-                    Endpoint(
-                        method,
-                        path,
-                        handler,
-                        access,
-                        status,
-                        answer,
-                        errors,
-                        example,
-                        query,
-                        body,
-                        body_is_optional,
-                        self,
-                    )
+                endpoint = Endpoint(
+                    method, path, handler, access, status, answer, errors, example, query, body, body_is_optional, self
                 )
+                self.endpoints.append(endpoint)
+                ENDPOINT_OF.setdefault(handler, endpoint)
             return handler
 
         return register

@@ -2,13 +2,12 @@
 
 from msgspec import UNSET
 
+from chatkeep.api.endpoints import Call
+from chatkeep.api.native import Deleted, api
 from chatkeep.history import deletion, listing, sessions
 from chatkeep.model.callers import Scope
 from chatkeep.model.pages import Page
 from chatkeep.model.sessions import Fork, NewSession, Session, SessionChanges, SessionQuery
-from chatkeep.server.auth.delegation import require_scope
-from chatkeep.server.http.endpoints import Call
-from chatkeep.server.native.api import Deleted, api
 
 _SESSION = "/v1/sessions/{session_id}"
 
@@ -28,7 +27,7 @@ async def create_session(call: Call, body: NewSession) -> Session:
     Giving it `messages` also needs the `append` scope.
     """
     if body.messages is not UNSET:
-        require_scope(call.grant, Scope.APPEND)
+        call.grant.require(Scope.APPEND)
     return await sessions.create_session(call.db, call.owner, body, call.idempotency_key)
 
 
@@ -47,7 +46,7 @@ async def get_session(call: Call, session_id: str) -> Session:
 @api.route("PATCH", _SESSION, access=Scope.RENAME, errors=(404,), example={"title": "Oslo in May"})
 async def update_session(call: Call, session_id: str, body: SessionChanges) -> Session:
     """Change a session, or move its head."""
-    require_scope(call.grant, Scope.READ)  # The answer shows the session.
+    call.grant.require(Scope.READ)  # The answer shows the session.
     return await sessions.update_session(call.db, call.owner, session_id, body)
 
 
@@ -69,5 +68,5 @@ async def delete_session(call: Call, session_id: str) -> Deleted:
 )
 async def fork_session(call: Call, session_id: str, body: Fork) -> Session:
     """Copy the branch up to a message into a new session."""
-    require_scope(call.grant, Scope.READ)  # The answer shows the session.
+    call.grant.require(Scope.READ)  # The answer shows the session.
     return await sessions.fork_session(call.db, call.owner, session_id, body, call.idempotency_key)

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from chatkeep.api.endpoints import Api
 from chatkeep.model.errors import ChatkeepError
-from chatkeep.server.http.endpoints import Api
 
 
 class ErrorDetail(Struct):

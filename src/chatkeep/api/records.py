@@ -1,11 +1,11 @@
 """A session's metrics and diagram."""
 
+from chatkeep.api.endpoints import Call
+from chatkeep.api.native import api
 from chatkeep.history import records
 from chatkeep.model.callers import Scope
 from chatkeep.model.pages import Page, PageQuery
 from chatkeep.model.records import Diagram, Metric, NewMetric
-from chatkeep.server.http.endpoints import Call
-from chatkeep.server.native.api import api
 
 _METRICS = "/v1/sessions/{session_id}/metrics"
 _DIAGRAM = "/v1/sessions/{session_id}/diagram"

@@ -1,14 +1,14 @@
 """Appending, reading and deleting messages."""
 
 from msgspec import Struct
+from msgspec.json import encode
 
+from chatkeep.api.endpoints import Call
+from chatkeep.api.native import Deleted, api
 from chatkeep.history import appending, deletion, reading
 from chatkeep.model.callers import Scope
 from chatkeep.model.entries import Append, Entry, EntryQuery
 from chatkeep.model.pages import Page
-from chatkeep.server.http.endpoints import Call
-from chatkeep.server.http.responses import encode
-from chatkeep.server.native.api import Deleted, api
 
 _MESSAGES = "/v1/sessions/{session_id}/messages"
 

@@ -4,12 +4,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from chatkeep.api.endpoints import Access, AppCall, Call
+from chatkeep.api.native import api
 from chatkeep.history import erasure, keys, users
 from chatkeep.model.callers import CredentialKind, Scope
 from chatkeep.model.pages import Page
-from chatkeep.server.auth.delegation import bearer_credential, chosen_app, require_service_key
-from chatkeep.server.http.endpoints import Access, Call, ServiceCall
-from chatkeep.server.native.api import api
 
 
 class Me(Struct):
@@ -46,14 +45,14 @@ async def get_me(call: Call) -> Me:
 async def erase_me(call: Call) -> Erasure:
     """Erase all of this user's data and keys, in this app."""
     is_scrubbed = await erasure.erase_user(call.db, call.owner)
-    call.credentials.forget()
+    call.forget_credentials()
     return Erasure(call.owner.app, call.owner.user, "erased" if is_scrubbed else "pending")
 
 
-@api.route("GET", "/v1/users", access=Access.SERVICE)
-async def list_users(call: ServiceCall, query: users.UserQuery) -> Page[users.User]:
+@api.route("GET", "/v1/users", access=Access.APP)
+async def list_users(call: AppCall, query: users.UserQuery) -> Page[users.User]:
     """List an app's users by name."""
-    return await users.list_users(call.db, chosen_app(call.grant, call.headers), query)
+    return await users.list_users(call.db, call.app, query)
 
 
 @api.route(
@@ -70,6 +69,5 @@ async def mint_token(call: Call, body: keys.NewToken) -> keys.Token:
 
     It needs a service key, and stops working when that key does.
     """
-    require_service_key(call.grant)
-    secret = bearer_credential(call.headers)
-    return await keys.mint_token(call.db, call.grant, secret, call.owner, body, call.idempotency_key)
+    call.grant.require_service_key()
+    return await keys.mint_token(call.db, call.grant, call.credential, call.owner, body, call.idempotency_key)

@@ -1,0 +1,272 @@
+"""`AsyncChatkeep`, and its handles on a user and on a session."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from itertools import chain
+from typing import Any, Literal, Self
+
+from msgspec import UNSET, UnsetType
+
+from chatkeep.api import messages, records, sessions, users
+from chatkeep.client.caller import Caller
+from chatkeep.client.connection import Connection
+from chatkeep.client.requests import encode_body, plain
+from chatkeep.client.types import Diagram, Entry, Erasure, Me, Message, Metric, SessionInfo, Token, UserInfo
+from chatkeep.model.callers import DEFAULT_APP
+from chatkeep.model.errors import Conflict, InvalidRequest, SessionNotFound
+
+
+class AsyncChat:
+    """One session of one user."""
+
+    def __init__(self, caller: Caller, session_id: str) -> None:
+        self.id = session_id
+        self._caller = caller
+        self._path = {"session_id": session_id}
+
+    def __repr__(self) -> str:
+        return f"<session {self.id!r} of {self._caller.user!r}>"
+
+    async def append(
+        self,
+        *new: Message | Sequence[Message],
+        parent_id: str | UnsetType | None = UNSET,
+        expected_head_id: str | UnsetType | None = UNSET,
+        idempotency_key: str | None = None,
+    ) -> list[Entry]:
+        """Append messages, entries or Responses items, all or nothing. `parent_id` makes it an edit."""
+        body = encode_body({"messages": _flatten(new), "parent_id": parent_id, "expected_head_id": expected_head_id})
+        answer = await self._caller.ask(
+            messages.append_messages, self._path, body=body, idempotency_key=idempotency_key
+        )
+        stored: list[Entry] = answer["data"]
+        return stored
+
+    async def messages(
+        self, *, limit: int | None = None, latest: int | None = None, branches: Literal["current", "all"] = "current"
+    ) -> list[Entry]:
+        """The current branch, oldest first: all of it, its first `limit` entries, or its `latest` ones."""
+        query = {"branches": branches}
+        if latest is None:
+            return list(
+                chain.from_iterable(await self._caller.collect(messages.list_messages, self._path, query, limit))
+            )
+        if limit is not None:
+            raise InvalidRequest("Give limit or latest, and not both.", "limit")
+        pages = await self._caller.collect(messages.list_messages, self._path, query, latest, "latest")
+        return list(chain.from_iterable(reversed(pages)))
+
+    async def delete_message(self, message_id: str) -> None:
+        """Delete one message for good. Its children join its parent."""
+        await self._caller.send(messages.delete_message, {**self._path, "message_id": message_id})
+
+    async def info(self) -> SessionInfo:
+        info: SessionInfo = await self._caller.ask(sessions.get_session, self._path)
+        return info
+
+    async def update(
+        self,
+        *,
+        title: str | UnsetType = UNSET,
+        project: str | UnsetType | None = UNSET,
+        agent_type: str | UnsetType = UNSET,
+        metadata: Mapping[str, str] | UnsetType = UNSET,
+        pinned: bool | UnsetType = UNSET,
+        archived: bool | UnsetType = UNSET,
+        head_id: str | UnsetType | None = UNSET,
+    ) -> SessionInfo:
+        """Change the fields that are given. `head_id` makes another branch current."""
+        labels = {"title": title, "project": project, "agent_type": agent_type, "metadata": metadata}
+        body = encode_body({**labels, "pinned": pinned, "archived": archived, "head_id": head_id})
+        info: SessionInfo = await self._caller.ask(sessions.update_session, self._path, body=body)
+        return info
+
+    async def fork(
+        self,
+        message_id: str | None = None,
+        *,
+        id: str | None = None,
+        title: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> "AsyncChat":
+        """Copy the branch up to a message, by default the head, into a new session."""
+        body = encode_body({"message_id": message_id, "id": id, "title": title})
+        made = await self._caller.ask(sessions.fork_session, self._path, body=body, idempotency_key=idempotency_key)
+        return AsyncChat(self._caller, made["id"])
+
+    async def delete(self) -> None:
+        await self._caller.send(sessions.delete_session, self._path)
+
+    async def add_metric(
+        self,
+        type: str,
+        data: Mapping[str, Any],
+        *,
+        message_id: str | None = None,
+        run_id: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Metric:
+        body = encode_body({"type": type, "data": data, "message_id": message_id, "run_id": run_id})
+        made: Metric = await self._caller.ask(
+            records.add_metric, self._path, body=body, idempotency_key=idempotency_key
+        )
+        return made
+
+    async def metrics(self) -> list[Metric]:
+        """Oldest first."""
+        return list(chain.from_iterable(await self._caller.collect(records.list_metrics, self._path, {}, None)))
+
+    async def set_diagram(self, format: str, content: str) -> None:
+        await self._caller.send(
+            records.put_diagram, self._path, body=encode_body({"format": format, "content": content})
+        )
+
+    async def diagram(self) -> Diagram:
+        diagram: Diagram = await self._caller.ask(records.get_diagram, self._path)
+        return diagram
+
+
+class AsyncUser:
+    """One user of one app. Nothing reached through it belongs to anyone else."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    def __repr__(self) -> str:
+        return f"<user {self._caller.user!r} of the app {self._caller.app!r}>"
+
+    async def session(self, id: str, *, create: bool = True) -> AsyncChat:
+        """Get the session with this id, creating it if need be."""
+        chat = AsyncChat(self._caller, id)
+        try:
+            await chat.info()
+        except SessionNotFound:
+            if not create:
+                raise
+            try:
+                await self.create_session(id)
+            except Conflict:
+                return chat  # Another caller got there first.
+        return chat
+
+    async def create_session(
+        self,
+        id: str | None = None,
+        *,
+        title: str | None = None,
+        project: str | None = None,
+        agent_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        created_at: datetime | str | None = None,
+        messages: Sequence[Message] = (),
+        idempotency_key: str | None = None,
+    ) -> AsyncChat:
+        """Create a session, and raise `Conflict` if the id is taken."""
+        labels = {"title": title, "project": project, "agent_type": agent_type, "metadata": metadata}
+        body = encode_body({"id": id, **labels, "created_at": created_at, "messages": _flatten([messages])})
+        made = await self._caller.ask(sessions.create_session, body=body, idempotency_key=idempotency_key)
+        return AsyncChat(self._caller, made["id"])
+
+    async def sessions(
+        self,
+        *,
+        limit: int | None = None,
+        project: str | None = None,
+        agent_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        pinned: bool | None = None,
+        archived: bool | None = None,
+        created_after: datetime | str | None = None,
+        created_before: datetime | str | None = None,
+        updated_after: datetime | str | None = None,
+        updated_before: datetime | str | None = None,
+        order: Literal["updated", "created"] = "updated",
+    ) -> list[SessionInfo]:
+        """The sessions that match, latest first."""
+        query = {
+            "project": project,
+            "agent_type": agent_type,
+            "metadata": metadata,
+            "pinned": pinned,
+            "archived": archived,
+            "created_after": created_after,
+            "created_before": created_before,
+            "updated_after": updated_after,
+            "updated_before": updated_before,
+            "order": order,
+        }
+        return list(chain.from_iterable(await self._caller.collect(sessions.list_sessions, None, query, limit)))
+
+    async def info(self) -> Me:
+        me: Me = await self._caller.ask(users.get_me)
+        return me
+
+    async def token(self, *, expires_in: int | UnsetType = UNSET, scopes: Sequence[str] | None = None) -> Token:
+        """Mint a short-lived token for this user's browser. `expires_in` is in seconds."""
+        token: Token = await self._caller.ask(
+            users.mint_token, body=encode_body({"expires_in": expires_in, "scopes": scopes})
+        )
+        return token
+
+    async def erase(self) -> Erasure:
+        """Remove all of this user's data and keys."""
+        erasure: Erasure = await self._caller.ask(users.erase_me)
+        return erasure
+
+
+class AsyncChatkeep:
+    """A store: a SQLite file, a `postgresql://` URL, or a server's `http(s)://` URL with a `key`.
+
+    `timeout` is the seconds to wait for a server. A request that fails for a passing reason is sent up to
+    `retries` more times, and is never stored twice.
+    """
+
+    def __init__(
+        self, location: str | os.PathLike[str], *, key: str | None = None, timeout: float = 60, retries: int = 6
+    ) -> None:
+        self.connection = Connection(os.fspath(location), key, timeout, retries)
+
+    def user(self, name: str | None = None, *, app: str = DEFAULT_APP) -> AsyncUser:
+        """With a user key, the name can be left out."""
+        return AsyncUser(Caller(self.connection, name, app))
+
+    async def users(self, *, app: str = DEFAULT_APP, session_id: str | None = None) -> list[UserInfo]:
+        """An app's users by name, or those of them who own a session with this id."""
+        pages = await Caller(self.connection, None, app).collect(
+            users.list_users, None, {"session_id": session_id}, None
+        )
+        return list(chain.from_iterable(pages))
+
+    async def close(self) -> None:
+        """Finish the writes in progress, and disconnect."""
+        if closing := self.connection.close():
+            await asyncio.wrap_future(closing)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.connection.open()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _flatten(arguments: Sequence[Any]) -> list[Any]:
+    return [_as_element(one) for given in arguments for one in (given if isinstance(given, list | tuple) else [given])]
+
+
+def _as_element(message: Any) -> Any:
+    """A Responses item or a LangChain message says what it is, so callers need not wrap it in an entry."""
+    if hasattr(message, "additional_kwargs"):
+        return {"message": {"type": message.type, "data": message.model_dump(mode="json")}, "format": "langchain"}
+    if hasattr(message, "model_dump"):
+        message = plain(message)
+    has_type = isinstance(message, Mapping) and "type" in message and "message" not in message
+    if has_type and ("role" not in message or message["type"] == "message"):
+        return {"message": message, "format": "responses"}
+    return message

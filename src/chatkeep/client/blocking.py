@@ -1,0 +1,102 @@
+"""`Chatkeep`: the async API's methods, each waiting for its result."""
+
+import functools
+import os
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from chatkeep.client.asynchronous import AsyncChat, AsyncChatkeep, AsyncUser
+from chatkeep.client.connection import Connection
+from chatkeep.model.callers import DEFAULT_APP
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Bridge:
+    def __init__(self, inner: Any, connection: Connection) -> None:
+        self._inner = inner
+        self.connection = connection
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+
+def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[_Bridge, P], T]:
+    @functools.wraps(method)
+    def wait(self: _Bridge, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.connection.wait_for(method(self._inner, *args, **kwargs))
+
+    return wait
+
+
+def _blocking_for_chat(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, AsyncChat]],
+) -> Callable[Concatenate[_Bridge, P], "Chat"]:
+    @functools.wraps(method)
+    def wait(self: _Bridge, /, *args: P.args, **kwargs: P.kwargs) -> "Chat":
+        return Chat(self.connection.wait_for(method(self._inner, *args, **kwargs)), self.connection)
+
+    return wait
+
+
+class Chat(_Bridge):
+    """One session of one user."""
+
+    def __init__(self, inner: AsyncChat, connection: Connection) -> None:
+        super().__init__(inner, connection)
+        self.id = inner.id
+
+    append = _blocking(AsyncChat.append)
+    messages = _blocking(AsyncChat.messages)
+    delete_message = _blocking(AsyncChat.delete_message)
+    info = _blocking(AsyncChat.info)
+    update = _blocking(AsyncChat.update)
+    fork = _blocking_for_chat(AsyncChat.fork)
+    delete = _blocking(AsyncChat.delete)
+    add_metric = _blocking(AsyncChat.add_metric)
+    metrics = _blocking(AsyncChat.metrics)
+    set_diagram = _blocking(AsyncChat.set_diagram)
+    diagram = _blocking(AsyncChat.diagram)
+
+
+class User(_Bridge):
+    """One user of one app. Nothing reached through it belongs to anyone else."""
+
+    session = _blocking_for_chat(AsyncUser.session)
+    create_session = _blocking_for_chat(AsyncUser.create_session)
+    sessions = _blocking(AsyncUser.sessions)
+    info = _blocking(AsyncUser.info)
+    token = _blocking(AsyncUser.token)
+    erase = _blocking(AsyncUser.erase)
+
+
+class Chatkeep(_Bridge):
+    """`AsyncChatkeep` for code that is not async. It works from any thread, and inside a running event loop."""
+
+    def __init__(
+        self, location: str | os.PathLike[str], *, key: str | None = None, timeout: float = 60, retries: int = 6
+    ) -> None:
+        inner = AsyncChatkeep(location, key=key, timeout=timeout, retries=retries)
+        super().__init__(inner, inner.connection)
+
+    def user(self, name: str | None = None, *, app: str = DEFAULT_APP) -> User:
+        """With a user key, the name can be left out."""
+        return User(self._inner.user(name, app=app), self.connection)
+
+    users = _blocking(AsyncChatkeep.users)
+
+    def close(self) -> None:
+        """Finish the writes in progress, and disconnect."""
+        self.connection.close_and_wait()
+
+    def __enter__(self) -> Self:
+        try:
+            self.connection.wait_for(self.connection.open())
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,65 @@
+"""The transport for a store in this process: it runs the server's own handlers."""
+
+import asyncio
+import contextlib
+import secrets
+from typing import Any
+
+import msgspec
+
+from chatkeep.api.endpoints import AppCall, Call
+from chatkeep.api.inputs import parse_body, parse_query
+from chatkeep.client.requests import Request
+from chatkeep.maintenance.upkeep import run_upkeep
+from chatkeep.model.callers import ALL_SCOPES, Grant, Owner, Scope
+from chatkeep.model.errors import BadRequest
+from chatkeep.storage import Database, open_database
+
+# Whoever can open the store can do anything with it.
+_GRANT = Grant("service", None, (), ALL_SCOPES, None, "embedded")
+
+
+class EmbeddedTransport:
+    def __init__(self, db: Database) -> None:
+        db.dedicate_loop()
+        self.reads_on_any_loop = db.reads_on_any_loop
+        self.can_lose_answers = db.can_lose_answers
+        self._db = db
+        self._secret = secrets.token_hex(24)
+        self._upkeep = asyncio.create_task(run_upkeep(db))
+
+    @classmethod
+    async def open(cls, location: str) -> "EmbeddedTransport":
+        return cls(await open_database(location, create=True))
+
+    async def send(self, request: Request) -> bytes:
+        endpoint = request.endpoint
+        call: Call | AppCall
+        if not isinstance(endpoint.access, Scope):
+            call = AppCall(self._db, request.app)
+        elif request.user is None:
+            raise BadRequest('An embedded store has no key to take the user from. Name one: keep.user("alice").')
+        else:
+            call = Call(
+                self._db, Owner(request.app, request.user), _GRANT, self._secret, request.idempotency_key, _no_op
+            )
+        arguments: dict[str, Any] = dict(request.path)
+        if endpoint.query_type is not None:
+            arguments["query"] = parse_query(request.query, endpoint.query_type)
+        if endpoint.body_type is not None:
+            arguments["body"] = await parse_body(request.body or b"{}", endpoint.body_type)
+        answer = await endpoint.handler(call, **arguments)
+        return answer if isinstance(answer, bytes) else msgspec.json.encode(answer)
+
+    async def close(self) -> None:
+        self._upkeep.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await self._upkeep
+        try:
+            await self._db.scrub()  # This may be the last process to use the store for a long time.
+        finally:
+            await self._db.close()
+
+
+def _no_op() -> None:
+    pass

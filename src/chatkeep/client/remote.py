@@ -1,0 +1,65 @@
+"""The transport for a Chatkeep server."""
+
+from collections.abc import Iterator
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from chatkeep.api.native import NativeError
+from chatkeep.client.requests import Request
+from chatkeep.model.errors import ChatkeepError, ConfigurationError, Unavailable
+
+
+def _with_subclasses(kind: type[ChatkeepError]) -> Iterator[type[ChatkeepError]]:
+    yield kind
+    for subclass in kind.__subclasses__():
+        yield from _with_subclasses(subclass)
+
+
+_ERRORS = {kind.code: kind for kind in _with_subclasses(ChatkeepError) if "code" in vars(kind)}
+_PROXY_TROUBLE = (429, 502, 503, 504)
+
+
+class RemoteTransport:
+    reads_on_any_loop = False
+    can_lose_answers = True
+
+    def __init__(self, url: str, key: str, timeout_seconds: float) -> None:
+        self._http = httpx.AsyncClient(
+            base_url=url, headers={"authorization": f"Bearer {key}"}, timeout=timeout_seconds
+        )
+        self._name = str(self._http.base_url.copy_with(userinfo=b""))
+
+    async def send(self, request: Request) -> bytes:
+        headers = {"x-app-id": request.app, "x-on-behalf-of": request.user, "idempotency-key": request.idempotency_key}
+        if request.body is not None:
+            headers["content-type"] = "application/json"
+        try:
+            response = await self._http.request(
+                request.endpoint.method,
+                request.endpoint.path.format_map({name: quote(value, safe="") for name, value in request.path.items()}),
+                params=tuple(request.query),
+                content=request.body,
+                headers=[(name.encode(), value.encode()) for name, value in headers.items() if value is not None],
+            )
+        except httpx.TransportError as error:
+            raise Unavailable(f"{self._name} did not answer ({type(error).__name__}).", None, 0) from error
+        if response.is_success and response.headers.get("content-type") == "application/json":
+            return response.content
+        raise self._to_error(response)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    def _to_error(self, response: httpx.Response) -> ChatkeepError:
+        try:
+            detail = msgspec.json.decode(response.content, type=NativeError).error
+            error = _ERRORS.get(detail.code, ChatkeepError)(detail.message, detail.param)
+        except msgspec.DecodeError:
+            if response.status_code not in _PROXY_TROUBLE:
+                return ConfigurationError(f"{self._name} answered {response.status_code}, and not as Chatkeep does.")
+            error = Unavailable(f"{self._name} answered {response.status_code}.", None, 0)
+        if isinstance(error, Unavailable) and (seconds := response.headers.get("retry-after", "")).isdecimal():
+            error.retry_after_seconds = int(seconds)
+        return error

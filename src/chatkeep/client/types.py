@@ -1,0 +1,94 @@
+"""What the Python API takes and returns. Results are the native API's JSON, as typed dicts."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired, Protocol, TypedDict
+
+from chatkeep.model.callers import CredentialKind
+
+
+class SdkObject(Protocol):
+    """A message or an item from the OpenAI SDK."""
+
+    def model_dump(
+        self, *, mode: str = ..., by_alias: bool | None = ..., exclude_unset: bool = ...
+    ) -> dict[str, Any]: ...
+
+
+Message = Mapping[str, Any] | SdkObject
+
+
+class Entry(TypedDict):
+    id: str
+    seq: int
+    parent_id: str | None
+    created_at: str
+    message: dict[str, Any]
+    format: NotRequired[Literal["responses", "langchain"]]
+    run_id: NotRequired[str]
+    mission_id: NotRequired[str]
+    metadata: NotRequired[dict[str, str]]
+    response_metadata: NotRequired[dict[str, Any]]
+    custom_data: NotRequired[dict[str, Any]]
+    message_type: NotRequired[str]
+    step_index: NotRequired[int]
+    step_id: NotRequired[str | int]
+    html_generation_id: NotRequired[str | int]
+    time_is_estimated: NotRequired[bool]
+
+
+class SessionInfo(TypedDict):
+    id: str
+    number: int
+    title: str
+    project: str | None
+    agent_type: str
+    metadata: dict[str, str]
+    pinned: bool
+    archived: bool
+    preview: str | None
+    message_count: int
+    head_id: str | None
+    created_at: str
+    updated_at: str
+
+
+class Metric(TypedDict):
+    id: int
+    type: str
+    data: dict[str, Any]
+    message_id: str | None
+    run_id: str | None
+    created_at: str
+
+
+class Diagram(TypedDict):
+    format: str
+    content: str
+
+
+class UserInfo(TypedDict):
+    id: int
+    app: str
+    user: str
+
+
+class Me(TypedDict):
+    app: str
+    user: str
+    id: int | None
+    credential: CredentialKind
+    scopes: list[str]
+
+
+class Token(TypedDict):
+    token: str
+    app: str
+    user: str
+    scopes: list[str]
+    expires_at: str
+
+
+class Erasure(TypedDict):
+    app: str
+    user: str
+    status: Literal["erased", "pending"]

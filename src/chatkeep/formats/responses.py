@@ -1,0 +1,98 @@
+"""Items of OpenAI's Responses API, as chat messages."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from chatkeep.formats.chat import ChatMessage, Content, CustomCall, Function, ToolCall, check_parts, text_of
+from chatkeep.model.errors import InvalidRequest
+from chatkeep.model.json_input import parse_value
+
+_ROLES = ("user", "assistant", "system", "developer")
+
+
+class _Item(Struct):
+    type: str | None = None  # A message may leave it out.
+
+
+class _Message(Struct):
+    role: str
+    content: str | list[Raw]
+
+
+class _FunctionCall(Struct):
+    call_id: str
+    name: str
+    arguments: str
+
+
+class _CustomCall(Struct):
+    call_id: str
+    name: str
+    input: str
+
+
+class _Output(Struct):
+    output: str | list[Raw]
+    call_id: str | None = None
+
+
+class _Part(Struct):
+    type: str = ""
+    text: Any = None
+    image_url: Any = None
+    detail: Any = None
+    file_id: Any = None
+    file_data: Any = None
+    filename: Any = None
+
+
+def as_chat(item: Raw, where: str) -> ChatMessage | None:
+    """None for reasoning, hosted tools and every other kind that a chat message cannot express."""
+    match parse_value(item, _Item, where).type:
+        case "message" | None:
+            message = parse_value(item, _Message, where)
+            if message.role not in _ROLES:
+                raise InvalidRequest(f"{where}.role must be one of: {', '.join(_ROLES)}.", f"{where}.role")
+            return ChatMessage(message.role, _as_content(message.content, f"{where}.content"))
+        case "function_call":
+            call = parse_value(item, _FunctionCall, where)
+            return ChatMessage("assistant", None, [ToolCall(call.call_id, Function(call.name, call.arguments))])
+        case "custom_tool_call":
+            custom = parse_value(item, _CustomCall, where)
+            return ChatMessage(
+                "assistant", None, [ToolCall(custom.call_id, None, CustomCall(custom.name, custom.input))]
+            )
+        case "function_call_output" | "custom_tool_call_output":
+            result = parse_value(item, _Output, where)
+            return ChatMessage("tool", _as_content(result.output, f"{where}.output"), tool_call_id=result.call_id)
+    return None
+
+
+def _as_content(content: str | list[Raw], where: str) -> Content:
+    if isinstance(content, str):
+        return content
+    parts = [parse_value(part, _Part, f"{where}[{index}]") for index, part in enumerate(content)]
+    check_parts(content, where)
+    if all(part.type in ("input_text", "output_text", "text") for part in parts):
+        return text_of(content)
+    return [_as_chat_part(part) or raw for part, raw in zip(parts, content, strict=True)]
+
+
+def _as_chat_part(part: _Part) -> Raw | None:
+    converted: dict[str, Any]
+    if part.type in ("input_text", "output_text"):
+        converted = {"type": "text", "text": part.text}
+    elif part.type == "input_image" and part.image_url:
+        converted = {"type": "image_url", "image_url": _set_only(url=part.image_url, detail=part.detail)}
+    elif part.type == "input_file" and (part.file_id or part.file_data):
+        file = _set_only(file_id=part.file_id, file_data=part.file_data, filename=part.filename)
+        converted = {"type": "file", "file": file}
+    else:
+        return None
+    return Raw(msgspec.json.encode(converted))
+
+
+def _set_only(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
