@@ -11,6 +11,7 @@ from chatkeep.storage.schema import migrate
 __all__ = ["Database", "Row", "Transaction", "open_database"]
 
 _URL_SCHEME = re.compile(r"([A-Za-z][\w+.-]*)://")
+_MISTYPED_CONNECTION = re.compile(r"://|^postgres(ql)?:|password\s*=", re.IGNORECASE)
 
 
 async def open_database(location: str | os.PathLike[str], *, create: bool = False) -> Database:
@@ -40,6 +41,8 @@ async def _connect(location: str, create: bool) -> Database:
     if url or location in ("", ":memory:"):
         given = f"a {url[1]}:// URL" if url else repr(location)
         raise ConfigurationError(f"A store is a file path or a postgresql:// URL, not {given}.")
+    if _MISTYPED_CONNECTION.search(location):  # Taken for a path, its password would be shown and put in a file name.
+        raise ConfigurationError("A store is a file path, or a URL that starts with exactly postgresql://.")
     from chatkeep.storage.sqlite import SqliteDatabase
 
     return await SqliteDatabase.connect(location, create)

@@ -76,10 +76,7 @@ class PostgresDatabase(Database):
         try:
             url, name, pool_size = _parse_url(url)
         except ValueError:
-            raise ConfigurationError(
-                "The PostgreSQL URL is not valid. Its form is postgresql://user:password@host:5432/database, "
-                "with special characters percent-encoded and an optional ?pool_size=N."
-            ) from None
+            raise _invalid_url() from None
         try:
             is_pooled, synchronous_commit = await _inspect_server(url, name)
             pool = await asyncpg.create_pool(
@@ -92,10 +89,12 @@ class PostgresDatabase(Database):
                 reset=_keep_session,
             )
         except _DRIVER_FAULTS as error:
-            raise StoreError(f"Cannot connect to {name}: {error or 'no answer'}.") from error
-        # An acknowledged write is on disk, even where the server's default says otherwise.
-        durable = "; SET LOCAL synchronous_commit = on" if synchronous_commit == "off" else ""
-        return cls(name, pool, "BEGIN ISOLATION LEVEL READ COMMITTED" + durable)
+            raise StoreError(f"Cannot connect to {name}: {str(error) or 'no answer'}.") from error
+        except (ValueError, OverflowError):  # A bad port, which the driver quotes and which may be a password.
+            raise _invalid_url() from None
+        # An acknowledged write is on disk, even if the server's default says otherwise, now or later.
+        durable = "on" if synchronous_commit == "off" else synchronous_commit
+        return cls(name, pool, f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = '{durable}'")
 
     @contextlib.asynccontextmanager
     async def _transaction(self, begin: str | None) -> AsyncIterator[Transaction]:
@@ -160,7 +159,8 @@ class PostgresDatabase(Database):
         return rows[0][0] or 0
 
     async def set_last_serial(self, tx: Transaction, table: str, column: str, value: int) -> None:
-        await tx.execute("SELECT setval(pg_get_serial_sequence($1, $2), $3, false)", table, column, value + 1)
+        if value:  # A new sequence already stands before 1, and cannot be set to 0.
+            await tx.execute("SELECT setval(pg_get_serial_sequence($1, $2), $3)", table, column, value)
 
     async def scrub(self) -> bool:
         """Dead rows and the write-ahead log are in the hands of the server's operator."""
@@ -174,14 +174,21 @@ class PostgresDatabase(Database):
         return []
 
 
+def _invalid_url() -> ConfigurationError:
+    return ConfigurationError(
+        "The PostgreSQL URL is not valid. Its form is postgresql://user:password@host:5432/database, "
+        "with special characters percent-encoded and an optional ?pool_size=N."
+    )
+
+
 def _parse_url(url: str) -> tuple[str, str, int]:
     """Return the URL for the driver, a name for it without secrets, and the pool size."""
     address, _, query = url.partition("?")
     options = dict(parse_qsl(query))
     pool_size = int(options.pop("pool_size", _DEFAULT_POOL_SIZE))
     parts = urlsplit(address)
-    # A stray "@" means an unescaped password, and the driver's errors would quote part of it.
-    if pool_size < 1 or "@" in parts.path + parts.fragment or ("@" in query and "@" not in address):
+    # A stray "@" or "=" means a misplaced password, and errors would quote part of it.
+    if pool_size < 1 or url.count("@") > ("@" in parts.netloc) or "=" in parts.netloc.rpartition("@")[2] + parts.path:
         raise ValueError
     name = f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
     return f"{address}?{urlencode(options)}", name, pool_size

@@ -127,9 +127,9 @@ class SqliteDatabase(Database):
             partial.unlink(missing_ok=True)
 
     async def find_damage(self) -> list[str]:
-        async with self.reading() as tx:
-            tx.expect_long_work()
-            return [report for (report,) in await tx.fetch("PRAGMA integrity_check") if report != "ok"]
+        async with self.reading() as reader:
+            assert isinstance(reader, Connection)
+            return await reader.in_thread(_check_file, reader)
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -154,6 +154,8 @@ class SqliteDatabase(Database):
 
 def _prepare_file(location: str, create: bool) -> Path:
     path = Path(location).expanduser()
+    if path.is_file() and path.stat().st_size == 1:  # SQLite would take it for empty, and overwrite it.
+        raise apsw.NotADBError
     if create:
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
@@ -181,6 +183,19 @@ async def _enter_wal_mode(connection: Connection) -> None:
             if asyncio.get_running_loop().time() > deadline:
                 raise
         await asyncio.sleep(0.01)
+
+
+def _check_file(reader: Connection) -> list[str]:
+    reports: list[str] = []
+    try:
+        # Row by row, because the check names a broken page and then fails on reading it.
+        for (report,) in reader.raw.execute("PRAGMA integrity_check"):
+            reports += [line for line in report.splitlines() if line != "ok" and not line.startswith("***")]
+        for table, row, parent, _ in reader.raw.execute("PRAGMA foreign_key_check"):
+            reports.append(f"{f'row {row}' if row else 'a row'} of {table} refers to a missing row of {parent}")
+    except apsw.Error as error:
+        reports.append(str(error))
+    return reports
 
 
 def _copy_pages(reader: Connection, destination: Path) -> None:
