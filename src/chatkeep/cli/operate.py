@@ -10,6 +10,7 @@ from chatkeep.cli.options import DEFAULT_DB, App, Db, User, find_owner, with_sto
 from chatkeep.history.erasure import erase_user
 from chatkeep.maintenance.checking import find_problems
 from chatkeep.maintenance.copying import copy_store
+from chatkeep.maintenance.upkeep import tidy
 from chatkeep.model.errors import InvalidRequest, StoreError
 from chatkeep.storage import Database, open_database
 
@@ -23,6 +24,8 @@ def erase(
     """Remove all of a user's data and keys."""
 
     async def work(store: Database) -> None:
+        if yes:  # An earlier attempt may have died after it took the name away, with no server to finish it.
+            await tidy(store)
         owner = await find_owner(store, user, app)
         who = f'"{owner.user}" in the app "{owner.app}"'
         if not yes:

@@ -4,6 +4,7 @@ A session vanishes in one small transaction. Its rows go in batches, with other 
 and `purges` remembers what is left in case the process dies.
 """
 
+import asyncio
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +21,7 @@ from chatkeep.storage.schema import TABLES
 
 _ROWS_PER_BATCH = 500
 _BYTES_PER_BATCH = 4 * limits.MIB
+_PAUSE_SECONDS = 0.002
 _SESSION_TABLES = [table for table in TABLES if table.is_part_of_session]
 
 
@@ -60,7 +62,12 @@ async def finish_purge(db: Database, purge: Purge) -> None:
         return is_done
 
     while not await db.write(write):
-        pass
+        await let_others_write()
+
+
+async def let_others_write() -> None:
+    """Other processes poll for SQLite's lock, and would miss it between batches that ran back to back."""
+    await asyncio.sleep(_PAUSE_SECONDS)
 
 
 async def unfinished_purges(db: Database) -> list[Purge]:

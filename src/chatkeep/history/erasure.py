@@ -3,7 +3,7 @@
 import asyncio
 import functools
 
-from chatkeep.history.deletion import drop_session, finish_purge, unfinished_purges
+from chatkeep.history.deletion import drop_session, finish_purge, let_others_write, unfinished_purges
 from chatkeep.history.keys import remove_user_keys
 from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow
 from chatkeep.model.callers import Owner
@@ -18,14 +18,13 @@ _SCRUB_PAUSE_SECONDS = 0.1
 async def erase_user(db: Database, owner: Owner) -> bool:
     """Remove all of the owner's data and keys. False: a reader holds up the scrubbing, which upkeep finishes."""
 
-    async def detach(tx: Transaction) -> int | None:
-        row = await tx.fetch_one(
-            "UPDATE owners SET name = NULL WHERE app = $1 AND name = $2 RETURNING id", owner.app, owner.user
-        )
+    async def detach(tx: Transaction) -> None:
+        await tx.execute("UPDATE owners SET name = NULL WHERE app = $1 AND name = $2", owner.app, owner.user)
         await remove_user_keys(tx, owner)
-        return row[0] if row else None
 
-    if (owner_id := await db.write(detach)) is not None:
+    await db.write(detach)
+    # All of them, because an earlier attempt for this user may have failed after it took the name away.
+    for owner_id in await unfinished_erasures(db):
         await finish_erasure(db, owner_id)
     for _ in range(_SCRUB_ATTEMPTS):
         if await db.scrub():
@@ -40,12 +39,12 @@ async def unfinished_erasures(db: Database) -> list[int]:
 
 async def finish_erasure(db: Database, owner_id: int) -> None:
     while await db.write(functools.partial(_drop_some_sessions, owner_id=owner_id)):
-        pass
+        await let_others_write()
     for purge in await unfinished_purges(db):
         if purge.owner == owner_id:
             await finish_purge(db, purge)
     while not await db.write(functools.partial(_drop_retries_then_owner, owner_id=owner_id)):
-        pass
+        await let_others_write()
 
 
 async def _drop_some_sessions(tx: Transaction, owner_id: int) -> bool:

@@ -36,6 +36,8 @@ async def find_problems(db: Database) -> AsyncIterator[str]:
             for session in (SessionRow(*row) for row in rows):
                 async for problem in _check_session(tx, session):
                     yield f"session {session.number}: {problem}"
+                async for problem in _check_records(tx, session):
+                    yield f"session {session.number}: {problem}"
                 after = session.number
         if not rows:
             return
@@ -57,6 +59,29 @@ async def _find_strays(tx: Transaction) -> AsyncIterator[str]:
         yield f"session {number}: latest_metric is not its newest metric"
 
 
+async def _check_records(tx: Transaction, session: SessionRow) -> AsyncIterator[str]:
+    if not _is_json_object(session.metadata):
+        yield "metadata cannot be read"
+    of_session = "WHERE owner = $1 AND session = $2"
+    diagram = await tx.fetch_one(f"SELECT diagram FROM diagrams {of_session}", session.owner, session.number)
+    if diagram and not _is_json_object(diagram[0]):
+        yield "its diagram cannot be read"
+    after = 0
+    metrics = f"SELECT id, data FROM metrics {of_session} AND id > $3 ORDER BY id LIMIT 100"
+    while session.latest_metric and (rows := await tx.fetch(metrics, session.owner, session.number, after)):
+        for after, data in rows:
+            if not _is_json_object(data):
+                yield f"metric {after} cannot be read"
+
+
+def _is_json_object(stored: str | bytes) -> bool:
+    try:
+        msgspec.json.decode(stored, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return False
+    return True
+
+
 async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[str]:
     ids: dict[int | None, str | None] = {None: None}
     found = msgspec.structs.replace(session, head=None, shown=None, preview=None, message_count=0, last_seq=0)
@@ -73,6 +98,8 @@ async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[
                 yield f"message {found.last_seq + 1} is missing"
             found.last_seq = seq = position - session.origin
             if role is None:
+                if (place, stored) != (None, None):
+                    yield f"message {seq} is only partly deleted"
                 continue
             ids[position] = message_id
             preview = None

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
-from chatkeep.history.deletion import Purge, drop_session, finish_purge, unfinished_purges
+from chatkeep.history.deletion import Purge, drop_session, finish_purge, let_others_write, unfinished_purges
 from chatkeep.history.erasure import finish_erasure, unfinished_erasures
 from chatkeep.history.retries import KEY_LIFETIME
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
@@ -58,6 +58,7 @@ async def remove_idle_sessions(db: Database, age: timedelta) -> int:
                 removed += was_idle
                 if unfinished:
                     await finish_purge(db, unfinished)
+                await let_others_write()
         after = rows[-1][0]
         await asyncio.sleep(0)
     if removed:
@@ -78,6 +79,7 @@ async def _delete_all(db: Database, table: str, key: str, condition: str, value:
         await db.write(
             lambda tx: tx.execute(f"DELETE FROM {table} WHERE {condition} AND ({key}) IN ({matching})", value)
         )
+        await let_others_write()
 
 
 async def _scrub_when_possible(db: Database) -> None:
