@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.postgres import HOW_TO_GET, open_postgres
 
-pytest.register_assert_rewrite("tests.support.api", "tests.support.servers")
+pytest.register_assert_rewrite("tests.support.api", "tests.support.load", "tests.support.servers")
 
 from tests.support.servers import Server  # noqa: E402
 
@@ -55,6 +55,11 @@ def new_store(request, tmp_path_factory):
 @pytest.fixture
 def store(new_store):
     return new_store()
+
+
+@pytest.fixture
+def sqlite_store(tmp_path):
+    return str(tmp_path / "store.db")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,98 @@
+"""Work and space depend on the request, and not on the size of the store."""
+
+import asyncio
+import itertools
+import re
+
+import pytest
+
+from chatkeep.history import appending, deletion, keys, listing, reading, records, sessions
+from chatkeep.model.callers import Owner
+from chatkeep.model.entries import Append, EntryQuery
+from chatkeep.model.pages import PageQuery
+from chatkeep.model.sessions import Fork, NewSession, SessionChanges, SessionQuery
+from chatkeep.storage import postgres
+from chatkeep.storage.sqlite.connection import Connection
+from tests.support.stores import ALICE, add_full_session, add_user, opened, request, said
+
+pytestmark = pytest.mark.anyio
+
+
+async def append(db, session_id, *messages, key=None, **fields):
+    await appending.append_messages(db, ALICE, session_id, request(Append, messages=messages, **fields), key)
+
+
+async def everyday_operations(db, key):
+    await keys.verify_key(db, key)
+    await add_full_session(db, ALICE, "new")
+    for _ in range(2):
+        await append(db, "long", {"id": "again", "message": said("Hi")[0]}, key="retried")
+    queries = [EntryQuery(limit=20), EntryQuery(latest=20), EntryQuery(limit=20, branches="all")]
+    pages = [(await reading.read_entries(db, ALICE, "long", query))[1] for query in queries]
+    await append(db, "long", *said("An edit"), parent_id="long-50")
+    for page in pages:
+        await reading.read_entries(db, ALICE, "long", EntryQuery(cursor=page.next_cursor))
+    await sessions.update_session(db, ALICE, "long", SessionChanges(title="Renamed", head_id="long-60"))
+    for query in (SessionQuery(limit=1), SessionQuery(order="created"), SessionQuery(project="long")):
+        if cursor := (await listing.list_sessions(db, ALICE, query)).next_cursor:
+            await listing.list_sessions(db, ALICE, SessionQuery(cursor=cursor))
+    await listing.page_of_digests(db, ALICE, 0, 20)
+    await records.list_metrics(db, ALICE, "long", PageQuery())
+    await sessions.fork_session(db, ALICE, "long", Fork())
+    await deletion.delete_message(db, ALICE, "long", "long-55")
+    await deletion.delete_session(db, ALICE, "new")
+
+
+def record_statements(patch):
+    statements = {}
+
+    def recording(method):
+        def record(tx, sql, *args):
+            is_packed = method.__name__ == "run"
+            statements[sql] = args[0] if is_packed and args else args
+            return method(tx, sql, *args)
+
+        return record
+
+    patch.setattr(Connection, "run", recording(Connection.run))
+    for name in ("fetch", "fetch_one", "execute"):
+        patch.setattr(postgres._Transaction, name, recording(getattr(postgres._Transaction, name)))
+    return statements
+
+
+async def test_everyday_statements_scan_neither_messages_nor_sessions(store, monkeypatch):
+    async with opened(store) as db:
+        filler = request(NewSession, messages=said(*["Some words. " * 10] * 10))
+        await asyncio.gather(*(sessions.create_session(db, Owner("a", str(at % 300)), filler) for at in range(1500)))
+        key = await add_user(db, ALICE, "short")
+        await add_full_session(db, ALICE, "long", messages=100)
+        explain, scan = "EXPLAIN QUERY PLAN", r"SCAN (messages|sessions)|(messages|sessions) USING AUTOMATIC"
+        if store.startswith("postgres"):
+            explain, scan = "EXPLAIN", r"Seq Scan on (messages|sessions)"
+            await db.fetch("ANALYZE")
+        with monkeypatch.context() as patch:
+            statements = record_statements(patch)
+            await everyday_operations(db, key)
+
+        async def scans(sql, args):
+            return [row[-1] for row in await db.fetch(f"{explain} {sql}", *args) if re.search(scan, row[-1])]
+
+        hot = {sql: args for sql, args in statements.items() if re.search("messages|sessions", sql)}
+        assert len(hot) > 20
+        assert {sql: found for sql, args in hot.items() if (found := await scans(sql, args))} == {}
+        assert await scans("SELECT id FROM messages WHERE role = 'user'", ())
+
+
+async def test_a_session_grows_by_about_what_is_appended(store):
+    size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    if store.startswith("postgres"):
+        size = "SELECT sum(pg_table_size(oid) + pg_indexes_size(oid))::bigint FROM pg_class WHERE relkind = 'r'"
+    text, turns, sizes = "Some words. " * 50, 250, []
+    async with opened(store) as db:
+        await sessions.create_session(db, ALICE, NewSession("chat"))
+        for turn in range(4 * turns + 1):
+            if turn % turns == 0:
+                sizes.append((await db.fetch(size))[0][0])
+            await append(db, "chat", *said(text))
+    growth = [(after - before) / turns for before, after in itertools.pairwise(sizes)]
+    assert all(len(text) < bytes_per_turn < 3 * len(text) for bytes_per_turn in growth), growth
