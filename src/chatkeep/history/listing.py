@@ -11,7 +11,7 @@ from chatkeep.history.ownership import select_sessions
 from chatkeep.history.rows import PUBLIC_COLUMNS, to_session
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
-from chatkeep.model.pages import Cursor, Page, RowId, cut_page, decode_cursor
+from chatkeep.model.pages import Cursor, Page, RowId, bad_cursor, cut_page, decode_cursor
 from chatkeep.model.sessions import DEFAULT_TITLE, Session, SessionQuery
 from chatkeep.storage import Database, Row, Transaction
 
@@ -20,6 +20,7 @@ _SMALL_ENTRY_BYTES = 64 * limits.KIB
 
 
 class _Cursor(Cursor, tag="s"):
+    order: str
     time: Annotated[str, Meta(pattern=r"^[\dTZ:.-]+$")]
     number: RowId
 
@@ -44,6 +45,8 @@ async def list_sessions(db: Database, owner: Owner, query: SessionQuery) -> Page
     time_column = f"{query.order}_at"
     if query.cursor is not None:
         after = decode_cursor(query.cursor, _Cursor)
+        if after.order != query.order:
+            raise bad_cursor()
         conditions.append(f"AND ({time_column}, number) < ({bind(after.time)}, {bind(after.number)})")
     rest = f"{' '.join(conditions)} ORDER BY {time_column} DESC, number DESC LIMIT {bind(query.limit + 1)}"
     if query.metadata or query.agent_type or query.pinned or query.archived:
@@ -53,7 +56,7 @@ async def list_sessions(db: Database, owner: Owner, query: SessionQuery) -> Page
     else:
         rows = await select_sessions(db, owner, PUBLIC_COLUMNS, rest, *args)
     sessions = [to_session(row) for row in rows]
-    return cut_page(sessions, query.limit, lambda last: _Cursor(getattr(last, time_column), last.number))
+    return cut_page(sessions, query.limit, lambda last: _Cursor(query.order, getattr(last, time_column), last.number))
 
 
 _TIME_FILTERS = (

@@ -68,7 +68,7 @@ async def read_entries(db: Database, owner: Owner, ref: SessionRef, query: Entry
             span = Span(column, session.origin + first_seq, session.origin + last_seq)
             tip = None if is_whole_tree else session.head
             if cursor is not None and began_at is not None:
-                span, tip = await _stay_on_branch(tx, session, span, began_at, session.origin + cursor.next_seq)
+                span, tip = await _stay_on_branch(tx, session, span, began_at, is_backward)
             joined, following = await read_span(tx, session, span, size, is_backward)
 
     if following is None:
@@ -141,12 +141,13 @@ async def read_span(
 
 
 async def _stay_on_branch(
-    tx: Transaction, session: SessionRow, rest: Span, tip: int, next_position: int
+    tx: Transaction, session: SessionRow, rest: Span, tip: int, is_backward: bool
 ) -> tuple[Span, int | None]:
     """Narrow `rest` to the branch that ends at `tip`. Return it with the tip for the next cursor."""
     if not is_known_current(session, tip):
         prepare_to_walk(tx, session)
     branch = await trace_branch(tx, session, tip)
-    if not branch.detour and next_position <= branch.fork:  # It is still current, so follow it as it grows.
-        return rest, session.head
+    if not branch.detour and not is_backward:  # It is still current, so follow it as it grows.
+        # Its end may have been deleted, and nothing that now follows what is left has been read.
+        return rest._replace(first=min(rest.first, branch.fork + 1)), session.head
     return Span("place", session.origin, branch.fork, branch.detour).within(rest.first, rest.last), tip

@@ -1,5 +1,8 @@
 """A session's metrics and its diagram."""
 
+from bisect import bisect_right
+from itertools import accumulate
+
 import msgspec
 from msgspec import Raw
 
@@ -7,18 +10,20 @@ from chatkeep.history.ownership import find_session, lock_session
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import LONG_WORK_BYTES
 from chatkeep.history.tree import find_message
-from chatkeep.model import times
+from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import NotFound
-from chatkeep.model.pages import Cursor, Page, PageQuery, RowId, cut_page, decode_cursor
+from chatkeep.model.pages import Cursor, Page, PageQuery, RowId, bad_cursor, cut_page, decode_cursor
 from chatkeep.model.records import Diagram, Metric, NewMetric
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Row, Transaction
 
-_METRICS = "SELECT id, type, data, message_id, run_id, created_at FROM metrics WHERE owner = $1 AND session = $2"
+_OF_SESSION = "FROM metrics WHERE owner = $1 AND session = $2"
+_METRICS = f"SELECT id, type, data, message_id, run_id, created_at {_OF_SESSION}"
 
 
 class _Cursor(Cursor, tag="m"):
+    session: int
     after: RowId
 
 
@@ -59,18 +64,20 @@ async def add_metric(
 
 
 async def list_metrics(db: Database, owner: Owner, ref: SessionRef, query: PageQuery) -> Page[Metric]:
-    """Oldest first."""
-    after = 0 if query.cursor is None else decode_cursor(query.cursor, _Cursor).after
+    """Oldest first. The metrics are weighed before they are loaded, and the page ends early if it is too large."""
+    cursor = None if query.cursor is None else decode_cursor(query.cursor, _Cursor)
     async with db.reading() as tx:
         session = await find_session(tx, owner, ref)
-        rows = await tx.fetch(
-            f"{_METRICS} AND id > $3 ORDER BY id LIMIT $4",
-            session.owner,
-            session.number,
-            after,
-            query.limit + 1,
-        )
-    return cut_page([_to_metric(row) for row in rows], query.limit, lambda last: _Cursor(last.id))
+        if cursor is not None and cursor.session != session.number:
+            raise bad_cursor()
+        rest, start = "AND id > $3 ORDER BY id LIMIT $4", (session.owner, session.number, cursor.after if cursor else 0)
+        sizes = await tx.fetch(f"SELECT length(data) {_OF_SESSION} {rest}", *start, query.limit)
+        totals = list(accumulate(size for (size,) in sizes))
+        if totals and totals[-1] > LONG_WORK_BYTES:
+            tx.expect_long_work()
+        count = bisect_right(totals, limits.PAGE_BYTES)
+        rows = await tx.fetch(f"{_METRICS} {rest}", *start, count + 1)
+    return cut_page([_to_metric(row) for row in rows], count, lambda last: _Cursor(session.number, last.id))
 
 
 async def put_diagram(db: Database, owner: Owner, ref: SessionRef, diagram: Diagram) -> None:
