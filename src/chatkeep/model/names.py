@@ -13,12 +13,11 @@ from chatkeep.model.errors import BadRequest, InvalidRequest, LimitExceeded
 Id = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": limits.ID_CHARACTERS})]
 Title = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": limits.TITLE_CHARACTERS})]
 Metadata = Annotated[
-    dict[str, str],
+    dict[str, Annotated[str, Meta(extra_json_schema={"maxLength": limits.METADATA_VALUE_CHARACTERS})]],
     Meta(
         extra_json_schema={
             "maxProperties": limits.METADATA_PAIRS,
             "propertyNames": {"maxLength": limits.METADATA_KEY_CHARACTERS},
-            "additionalProperties": {"maxLength": limits.METADATA_VALUE_CHARACTERS},
         }
     ),
 ]

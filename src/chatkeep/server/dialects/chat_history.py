@@ -11,7 +11,7 @@ from chatkeep.formats.transcript import PLAIN_ROLES, FunctionToolCall, PlainRole
 from chatkeep.history import deletion, listing, sessions
 from chatkeep.history.transcripts import Transcript, open_transcript
 from chatkeep.model.callers import Scope
-from chatkeep.model.errors import ChatkeepError
+from chatkeep.model.errors import ChatkeepError, MissingField
 from chatkeep.model.names import check_ids
 from chatkeep.model.sessions import SessionQuery
 from chatkeep.server.dialects.shared import OffsetTime, Rename, to_offset_time
@@ -68,7 +68,7 @@ class HistorySession(Struct):
 
 
 def explain(error: ChatkeepError) -> tuple[int, ErrorEnvelope]:
-    return error.status, ErrorEnvelope("error", error.message, None)
+    return 400 if isinstance(error, MissingField) else error.status, ErrorEnvelope("error", error.message, None)
 
 
 api = Api("Chat History", ("/chat-history", "/api/v1"), ErrorEnvelope, explain)

@@ -34,6 +34,8 @@ _DEFAULT_SESSIONS = 20
 _MOST_SESSIONS = 100
 _MOST_MESSAGES = 1000
 _INTEGER = re.compile(r"([+-]?)([0-9]+)")
+# Taken as text, because this API gives a meaning to values that a strict parser would refuse.
+_IntegerText = Annotated[str | None, Meta(extra_json_schema={"type": "integer"})]
 
 
 class Failure(Struct):
@@ -72,13 +74,13 @@ class ChatSessions(Success, omit_defaults=True):
 
 
 class ChatSessionsQuery(Struct):
-    page: Annotated[str | None, Meta(description="From 1. Lower or unreadable values mean 1.")] = None
-    limit: Annotated[str | None, Meta(description="From 1 to 100. Other values mean 20.")] = None
+    page: Annotated[_IntegerText, Meta(description="From 1. Lower or unreadable values mean 1.")] = None
+    limit: Annotated[_IntegerText, Meta(description="From 1 to 100. Other values mean 20.")] = None
 
 
 class ChatMessagesQuery(Struct):
     mission_id: Annotated[str, Meta(description="Only messages of this mission.")] = ""
-    limit: Annotated[str, Meta(description="The most messages to return. Over 1,000 means 1,000.")] = ""
+    limit: Annotated[_IntegerText, Meta(description="The most messages to return. Over 1,000 means 1,000.")] = None
     latest: Annotated[bool, Meta(description="With `limit`, take the newest messages.")] = False
 
 

@@ -16,7 +16,7 @@ def to_offset_time(stamp: str) -> OffsetTime:
 
 
 class Rename(Struct):
-    title: Annotated[Title | None, Meta(description="Required, and not blank.")] = None
+    title: Annotated[Title | None, Meta(description="Null or blank is 400.")]
 
     def as_changes(self) -> SessionChanges:
         if self.title is None:

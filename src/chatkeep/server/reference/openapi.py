@@ -18,6 +18,7 @@ from chatkeep.server.http.responses import JSON
 Json = dict[str, Any]
 
 _REF = "#/components/schemas/{name}"
+_GENERIC_NAME = re.compile(r'\b([A-Z][A-Za-z]*)_[a-z_.]*([A-Z][A-Za-z]*)_+(?=")')
 _GUARDED_ERRORS = (400, 401, 403, 422, 429, 500, 503)
 _BODY_ERRORS = (408, 413)
 _HEADERS = {
@@ -37,7 +38,7 @@ def build_document(endpoints: Sequence[Endpoint]) -> Json:
     ]
     # The last two are reached only from fields that are kept as raw JSON.
     types = list(dict.fromkeys([*declared, ChatMessage, NewEntry]))
-    refs, schemas = msgspec.json.schema_components(types, ref_template=_REF)
+    refs, schemas = _with_plain_names(msgspec.json.schema_components(types, ref_template=_REF))
     schema_of = dict(zip(types, refs, strict=True))
     paths: dict[str, Json] = {}
     for endpoint in endpoints:
@@ -56,6 +57,12 @@ def build_document(endpoints: Sequence[Endpoint]) -> Json:
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _with_plain_names(components: object) -> Any:
+    """Client generators turn these names into classes, so msgspec's `Page_Entry_` becomes `EntryPage`."""
+    text = msgspec.json.encode(components).decode()
+    return msgspec.json.decode(_GENERIC_NAME.sub(r"\2\1", text))
 
 
 def _operation(endpoint: Endpoint, schema_of: dict[Any, Json]) -> Json:

@@ -14,10 +14,12 @@ def render_page(document: Json) -> str:
         loader=jinja2.PackageLoader("chatkeep.server.reference", "."), autoescape=True, trim_blocks=True
     )
     environment.filters.update(type_name=_type_name, prose=_prose, note=_note)
-    groups: dict[str, list[Json]] = {}
-    for path, operations in document["paths"].items():
+    environment.policies["json.dumps_kwargs"] = {"sort_keys": False}
+    paths = document["paths"]
+    groups: dict[str, list[Json]] = {one["tags"][0]: [] for operations in paths.values() for one in operations.values()}
+    for path, operations in sorted(paths.items()):
         for method, operation in operations.items():
-            groups.setdefault(operation["tags"][0], []).append({"path": path, "method": method.upper(), **operation})
+            groups[operation["tags"][0]].append({"path": path, "method": method.upper(), **operation})
     return environment.get_template("page.html").render(document=document, groups=groups)
 
 
