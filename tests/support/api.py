@@ -60,3 +60,57 @@ def entries(api, session_id, **params):
 
 def texts(found):
     return [entry["message"]["content"] for entry in found]
+
+
+def entry(message, **fields):
+    return {"message": message, **fields}
+
+
+def named(*names):
+    """User messages whose ids are their texts."""
+    return [entry(user(name), id=name) for name in names]
+
+
+def tool_call(call_id, name="find_train", arguments="{}"):
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def session(api, session_id):
+    return body(api.get(session_path(session_id)))
+
+
+def change(api, session_id, **fields):
+    return body(api.patch(session_path(session_id), json=fields))
+
+
+def add_metric(api, session_id, kind, data, **fields):
+    return body(api.post(session_path(session_id, "/metrics"), json={"type": kind, "data": data, **fields}), 201)
+
+
+def thread(api, thread_id):
+    return body(api.post("/history", json={"thread_id": thread_id}))["messages"]
+
+
+def refusal(response, status):
+    """Check that an error has exactly the shape of its path's dialect, and return its message."""
+    found, path = body(response, status), response.request.url.path
+    if path.startswith(("/chat-history", "/api/v1/")):
+        message = found["message"]
+        assert found == {"status": "error", "message": message, "data": None}
+    elif path.startswith("/api/"):
+        message = found["error"]
+        assert found == {"success": False, "error": message}
+    elif path.startswith("/history") and status == 422:
+        [problem] = found["detail"]
+        message = problem["msg"]
+        assert found == {"detail": [{"loc": problem["loc"], "msg": message, "type": problem["type"]}]}
+    elif path.startswith("/history"):
+        message = found["detail"]
+        assert found == {"detail": message}
+    else:
+        message = found["error"]["message"]
+        assert found == {
+            "error": {"code": found["error"]["code"], "message": message, "param": found["error"]["param"]}
+        }
+    assert isinstance(message, str) and message
+    return message
