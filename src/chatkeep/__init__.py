@@ -9,7 +9,7 @@ from chatkeep.model.errors import ChatkeepError
 if TYPE_CHECKING:
     from chatkeep.client.asynchronous import AsyncChat, AsyncChatkeep, AsyncUser
     from chatkeep.client.blocking import Chat, Chatkeep, User
-    from chatkeep.client.types import Entry, SessionInfo
+    from chatkeep.client.types import Diagram, Entry, Erasure, Me, Message, Metric, SessionInfo, Token, UserInfo
     from chatkeep.server.app import create_app
 
 __version__ = "0.1.0"
@@ -20,9 +20,16 @@ __all__ = [
     "Chat",
     "Chatkeep",
     "ChatkeepError",
+    "Diagram",
     "Entry",
+    "Erasure",
+    "Me",
+    "Message",
+    "Metric",
     "SessionInfo",
+    "Token",
     "User",
+    "UserInfo",
     "create_app",
     "errors",
 ]
@@ -31,12 +38,17 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["AsyncChat", "AsyncChatkeep", "AsyncUser"], "chatkeep.client.asynchronous"),
     **dict.fromkeys(["Chat", "Chatkeep", "User"], "chatkeep.client.blocking"),
-    **dict.fromkeys(["Entry", "SessionInfo"], "chatkeep.client.types"),
+    **dict.fromkeys(
+        ["Diagram", "Entry", "Erasure", "Me", "Message", "Metric", "SessionInfo", "Token", "UserInfo"],
+        "chatkeep.client.types",
+    ),
     "create_app": "chatkeep.server.app",
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

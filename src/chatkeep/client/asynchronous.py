@@ -257,16 +257,23 @@ class AsyncChatkeep:
 
 
 def _flatten(arguments: Sequence[Any]) -> list[Any]:
-    return [_as_element(one) for given in arguments for one in (given if isinstance(given, list | tuple) else [given])]
+    return [_as_element(one) for given in arguments for one in (given if _is_list(given) else [given])]
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
 
 
 def _as_element(message: Any) -> Any:
     """A Responses item or a LangChain message says what it is, so callers need not wrap it in an entry."""
     if hasattr(message, "additional_kwargs"):
-        return {"message": {"type": message.type, "data": message.model_dump(mode="json")}, "format": "langchain"}
-    if hasattr(message, "model_dump"):
+        message = {"type": message.type, "data": message}
+    elif hasattr(message, "model_dump"):
         message = plain(message)
-    has_type = isinstance(message, Mapping) and "type" in message and "message" not in message
-    if has_type and ("role" not in message or message["type"] == "message"):
+    if not isinstance(message, Mapping) or "type" not in message or "message" in message:
+        return message
+    if message.keys() == {"type", "data"}:
+        return {"message": message, "format": "langchain"}
+    if "role" not in message or message["type"] == "message":
         return {"message": message, "format": "responses"}
     return message

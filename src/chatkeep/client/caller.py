@@ -6,9 +6,9 @@ from typing import Any
 from chatkeep.api.endpoints import ENDPOINT_OF, Handler
 from chatkeep.api.inputs import check_body_size
 from chatkeep.client.connection import Connection
-from chatkeep.client.requests import Request, decode_answer, encode_query
+from chatkeep.client.requests import Request, decode_answer, encode_query, text
 from chatkeep.model.callers import DEFAULT_APP
-from chatkeep.model.errors import WrongType
+from chatkeep.model.errors import InvalidRequest, WrongType
 from chatkeep.model.limits import PAGE_ITEMS
 from chatkeep.model.names import check_id, check_name
 
@@ -17,9 +17,9 @@ class Caller:
     """Sends the native API's requests for one user, or for a whole app."""
 
     def __init__(self, connection: Connection, user: str | None, app: str = DEFAULT_APP) -> None:
-        check_name(_text(app, "app"), "app")
+        check_name(text(app, "app"), "app")
         if user is not None:
-            check_name(_text(user, "user"), "user")
+            check_name(text(user, "user"), "user")
         self.connection = connection
         self.user = user
         self.app = app
@@ -34,9 +34,9 @@ class Caller:
         idempotency_key: str | None = None,
     ) -> bytes:
         for name, value in (path or {}).items():
-            check_id(_text(value, name), name)  # A URL cannot carry "" or "..", so the server would never see them.
+            check_id(text(value, name), name)  # A URL cannot carry "" or "..", so the server would never see them.
         if idempotency_key is not None:
-            check_name(idempotency_key, "Idempotency-Key")
+            check_name(text(idempotency_key, "Idempotency-Key"), "Idempotency-Key")
         if body is not None:
             check_body_size(len(body))
         pairs = encode_query(query) if query else []
@@ -56,6 +56,10 @@ class Caller:
         size_parameter: str = "limit",
     ) -> list[list[Any]]:
         """Follow a list's cursor until it ends or has given `most` items, and return its pages."""
+        if most is not None and (not isinstance(most, int) or isinstance(most, bool)):
+            raise WrongType(f"{size_parameter} must be an integer, not {type(most).__name__}.", size_parameter)
+        if most is not None and most < 0:
+            raise InvalidRequest(f"{size_parameter} cannot be negative.", size_parameter)
         pages: list[list[Any]] = []
         cursor = None
         while most != 0:
@@ -68,9 +72,3 @@ class Caller:
             if (cursor := page["next_cursor"]) is None:
                 break
         return pages
-
-
-def _text(value: object, param: str) -> str:
-    if not isinstance(value, str):
-        raise WrongType(f"{param} must be a string, not {type(value).__name__}.", param)
-    return value

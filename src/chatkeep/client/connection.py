@@ -1,24 +1,29 @@
 """Sending requests through either transport, with retries, from any thread or event loop."""
 
 import asyncio
-import atexit
 import concurrent.futures
 import os
 import random
 import secrets
 import threading
+import weakref
 from collections.abc import Coroutine
 from typing import Any, Protocol, TypeVar
 
-from chatkeep.client.home import HomeLoop
-from chatkeep.client.requests import Request
-from chatkeep.model.errors import ConfigurationError, DiskFull, NotFound, Unavailable
+from chatkeep.client.home import HomeLoop, already_closed
+from chatkeep.client.requests import Request, Unreachable
+from chatkeep.model.errors import ConfigurationError, DiskFull, NotFound, Overloaded, RateLimited, Unavailable
 
 T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 60
 _SUCCEEDED_EARLIER = b"null"
+_NOTHING_WAS_DONE = (Unreachable, Overloaded, RateLimited)
+
+_CONNECTIONS: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+# A forked child keeps what its parent had open and never touches it: closing it would disturb the parent.
+_INHERITED: list[object] = []
 
 
 class Transport(Protocol):
@@ -30,117 +35,153 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
+class _Link:
+    """The part of a connection that its home holds, so that the rest can be collected when it is dropped."""
+
+    def __init__(self, location: str, key: str | None, timeout_seconds: float) -> None:
+        self.transport: Transport | None = None
+        self._location = location
+        self._key = key
+        self._timeout_seconds = timeout_seconds
+        self._opening = asyncio.Lock()
+
+    def unopened_copy(self) -> "_Link":
+        return _Link(self._location, self._key, self._timeout_seconds)
+
+    async def open(self) -> Transport:
+        async with self._opening:
+            return self.transport or await _despite_cancellation(self._connect())
+
+    async def close(self) -> None:
+        if self.transport is not None:
+            await self.transport.close()
+
+    async def _connect(self) -> Transport:
+        if self._key is not None:
+            from chatkeep.client.remote import RemoteTransport  # Each kind loads only what it uses.
+
+            self.transport = RemoteTransport(self._location, self._key, self._timeout_seconds)
+        else:
+            from chatkeep.client.embedded import EmbeddedTransport
+
+            self.transport = await EmbeddedTransport.open(self._location)
+        return self.transport
+
+
 class Connection:
-    """It opens on first use, so one that is made before a server forks its workers is safe in each of them."""
+    """It opens on first use in each process, and closes when it is dropped or the process exits."""
 
     def __init__(self, location: str, key: str | None, timeout_seconds: float, retries: int) -> None:
-        self._is_remote = location.startswith(("http://", "https://"))
-        self._key = (key or os.environ.get("CHATKEEP_KEY", "")).strip()
-        if self._is_remote and not (self._key and self._key.isascii() and self._key.isprintable()):
-            raise ConfigurationError("A server needs a key. Pass key=..., or set CHATKEEP_KEY.")
-        if key and not self._is_remote:
-            raise ConfigurationError("A key is for a server. An embedded store takes none, and limits nothing.")
-        self._location = location
-        self._timeout_seconds = timeout_seconds
+        self._link = _Link(location, _key_for(location, key), timeout_seconds)
         self._retries = retries
         self._starting = threading.Lock()
         self._home: HomeLoop | None = None
-        self._process_id = 0
-        self._opening = asyncio.Lock()
-        self._transport: Transport | None = None
-        self._in_flight: set[asyncio.Task[Any] | None] = set()
         self._is_closed = False
+        _CONNECTIONS.add(self)
 
     @property
     def home(self) -> HomeLoop:
-        if self._is_closed:
-            raise ConfigurationError("This Chatkeep has been closed.")
         if self._home is None:
             with self._starting:
+                if self._is_closed:
+                    raise already_closed()
                 if self._home is None:
-                    self._process_id = os.getpid()
-                    self._home = HomeLoop()
-                    atexit.register(self.close_and_wait)
-        if self._process_id != os.getpid():
-            raise ConfigurationError("This Chatkeep was used before the process forked. Make one in each process.")
+                    self._home = HomeLoop(self._link.close)
+                    self._when_dropped = weakref.finalize(self, self._home.close)
+                    self._when_dropped.atexit = False
         return self._home
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         """Run async code for a sync caller."""
         try:
-            outcome = self.home.submit(work)
+            home = self.home
         except BaseException:
             work.close()
             raise
-        return outcome.result()
+        return home.wait_for(work)
 
     async def open(self) -> None:
-        await self.home.finish(self._open_at_home())
+        await self.home.finish(self._link.open())
 
     async def send(self, request: Request) -> bytes:
-        home, transport = self.home, self._transport
-        if transport is not None and transport.reads_on_any_loop and request.endpoint.method == "GET":
-            return await transport.send(request)  # The trip to another thread would take longer than the read.
-        return await home.finish(self._send_at_home(request))
+        transport = self._link.transport
+        if transport and transport.reads_on_any_loop and request.endpoint.method == "GET" and not self._is_closed:
+            try:
+                return await transport.send(request)  # The trip to another thread would take longer than the read.
+            except Unavailable:
+                pass  # It is tried again at home.
+        return await self.home.finish(self._send_with_retries(request))
 
     def close(self) -> concurrent.futures.Future[None] | None:
         """Begin to close, and return the outcome if there is anything to wait for."""
         with self._starting:
-            was_open = not self._is_closed and self._process_id == os.getpid()
             self._is_closed = True
-        if not was_open or (home := self._home) is None:
-            return None
-        atexit.unregister(self.close_and_wait)
-        closing = home.submit(self._close_at_home())
-        closing.add_done_callback(lambda _: home.stop())
-        return closing
+        return None if self._home is None else self._home.close()
 
     def close_and_wait(self) -> None:
         if closing := self.close():
             closing.result()
 
-    async def _open_at_home(self) -> Transport:
-        async with self._opening:
-            if self._transport is None and self._is_remote:
-                from chatkeep.client.remote import RemoteTransport  # Each kind loads only what it uses.
+    def start_afresh(self) -> None:
+        """In a child that was just forked, leave all that is open to the parent."""
+        self._starting = threading.Lock()
+        if self._home is not None:
+            self._when_dropped.detach()
+            _INHERITED.append((self._home, self._link))
+            self._home, self._link = None, self._link.unopened_copy()
 
-                self._transport = RemoteTransport(self._location, self._key, self._timeout_seconds)
-            elif self._transport is None:
-                from chatkeep.client.embedded import EmbeddedTransport
-
-                self._transport = await EmbeddedTransport.open(self._location)
-            return self._transport
-
-    async def _send_at_home(self, request: Request) -> bytes:
-        task = asyncio.current_task()
-        self._in_flight.add(task)
-        try:
-            return await self._send_with_retries(self._transport or await self._open_at_home(), request)
-        finally:
-            self._in_flight.discard(task)
-
-    async def _send_with_retries(self, transport: Transport, request: Request) -> bytes:
-        if transport.can_lose_answers and request.endpoint.method == "POST" and request.idempotency_key is None:
+    async def _send_with_retries(self, request: Request) -> bytes:
+        transport = self._link.transport or await self._link.open()
+        method = request.endpoint.method
+        if transport.can_lose_answers and method == "POST" and request.idempotency_key is None:
             request.idempotency_key = secrets.token_hex(16)
-        attempt = 0
+        attempt, may_have_landed = 0, False
         while True:
             try:
-                return await transport.send(request)
+                sending = transport.send(request)
+                return await (sending if method == "GET" else _despite_cancellation(sending))
             except NotFound:
-                if attempt and request.endpoint.method == "DELETE":
+                if may_have_landed and method == "DELETE":
                     return _SUCCEEDED_EARLIER
                 raise
             except Unavailable as error:
-                pause = max(error.retry_after_seconds, _FIRST_PAUSE_SECONDS * 2**attempt * random.uniform(0.5, 1))
+                may_have_landed = may_have_landed or not isinstance(error, _NOTHING_WAS_DONE)
+                backoff = min(_FIRST_PAUSE_SECONDS * 2 ** min(attempt, 10), _LONGEST_PAUSE_SECONDS)
+                pause = max(error.retry_after_seconds, backoff * random.uniform(0.5, 1))
                 is_hopeless = isinstance(error, DiskFull) or pause > _LONGEST_PAUSE_SECONDS
-                if is_hopeless or attempt >= self._retries or self._is_closed:
+                if is_hopeless or attempt >= self._retries:
                     raise
             await asyncio.sleep(pause)
             attempt += 1
 
-    async def _close_at_home(self) -> None:
-        if running := [task for task in self._in_flight if task is not None]:
-            await asyncio.wait(running)
-        async with self._opening:
-            if self._transport is not None:
-                await self._transport.close()
+
+def _key_for(location: str, key: str | None) -> str | None:
+    """None for an embedded store."""
+    if not location.startswith(("http://", "https://")):
+        if key:
+            raise ConfigurationError("A key is for a server. An embedded store takes none, and limits nothing.")
+        return None
+    # An empty key is a mistake, and must not turn into whatever key the environment holds.
+    key = (os.environ.get("CHATKEEP_KEY", "") if key is None else key).strip()
+    if not (key and key.isascii() and key.isprintable()):
+        raise ConfigurationError("A server needs a key. Pass key=..., or set CHATKEEP_KEY.")
+    return key
+
+
+async def _despite_cancellation(work: Coroutine[Any, Any, T]) -> T:
+    """A cancelled caller waits for the outcome first, so that nothing lands after it has moved on."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+
+
+def _start_all_afresh() -> None:
+    for connection in _CONNECTIONS:
+        connection.start_afresh()
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_start_all_afresh)

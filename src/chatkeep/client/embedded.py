@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import contextvars
+import os
 import secrets
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,11 +15,13 @@ from chatkeep.api.inputs import parse_body, parse_query
 from chatkeep.client.requests import Request
 from chatkeep.maintenance.upkeep import run_upkeep
 from chatkeep.model.callers import ALL_SCOPES, Grant, Owner, Scope
-from chatkeep.model.errors import BadRequest
+from chatkeep.model.errors import BadRequest, ConfigurationError
 from chatkeep.storage import Database, open_database
 
 # Whoever can open the store can do anything with it.
 _GRANT = Grant("service", None, (), ALL_SCOPES, None, "embedded")
+# The SQLite files that are open, each with the process that opened it.
+_OPEN_FILES: dict["EmbeddedTransport", tuple[str, int]] = {}
 
 
 class EmbeddedTransport:
@@ -26,11 +31,22 @@ class EmbeddedTransport:
         self.can_lose_answers = db.can_lose_answers
         self._db = db
         self._secret = secrets.token_hex(24)
-        self._upkeep = asyncio.create_task(run_upkeep(db))
+        self._upkeep = asyncio.create_task(run_upkeep(db), context=contextvars.Context())
 
     @classmethod
     async def open(cls, location: str) -> "EmbeddedTransport":
-        return cls(await open_database(location, create=True))
+        if "://" in location:
+            return cls(await open_database(location, create=True))
+        path = _real_path(location)
+        # SQLite would count on the parent's locks, which a child does not inherit, and so lose the child's writes.
+        if any(path == held and process_id != os.getpid() for held, process_id in _OPEN_FILES.copy().values()):
+            raise ConfigurationError(
+                "This SQLite file was open when the process forked, so the child cannot use it safely. "
+                'Close it before forking, first use it afterwards, or start processes with "spawn".'
+            )
+        transport = cls(await open_database(location, create=True))
+        _OPEN_FILES[transport] = (path, os.getpid())
+        return transport
 
     async def send(self, request: Request) -> bytes:
         endpoint = request.endpoint
@@ -38,7 +54,9 @@ class EmbeddedTransport:
         if not isinstance(endpoint.access, Scope):
             call = AppCall(self._db, request.app)
         elif request.user is None:
-            raise BadRequest('An embedded store has no key to take the user from. Name one: keep.user("alice").')
+            raise BadRequest(
+                'An embedded store has no key to take the user from. Name one: keep.user("alice").', "X-On-Behalf-Of"
+            )
         else:
             call = Call(
                 self._db, Owner(request.app, request.user), _GRANT, self._secret, request.idempotency_key, _no_op
@@ -59,6 +77,11 @@ class EmbeddedTransport:
             await self._db.scrub()  # This may be the last process to use the store for a long time.
         finally:
             await self._db.close()
+            _OPEN_FILES.pop(self, None)
+
+
+def _real_path(location: str) -> str:
+    return os.path.realpath(Path(location).expanduser())
 
 
 def _no_op() -> None:

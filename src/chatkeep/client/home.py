@@ -4,42 +4,138 @@ Connections live there, so callers can come from any thread or loop, a notebook'
 """
 
 import asyncio
+import atexit
 import concurrent.futures
+import functools
+import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
+
+from chatkeep.model.errors import ConfigurationError
 
 T = TypeVar("T")
 
+_RUNNING: set["HomeLoop"] = set()
+
+
+def already_closed() -> ConfigurationError:
+    return ConfigurationError("This Chatkeep has been closed.")
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:  # type: ignore[override]
+        try:
+            return super().run_in_executor(executor, func, *args)
+        except RuntimeError:
+            # Thread pools stop when the main thread ends, which is before other threads and `atexit` are done.
+            async def run_here() -> T:
+                return func(*args)
+
+            return self.create_task(run_here())
+
 
 class HomeLoop:
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._stopping = asyncio.Event()
-        self._thread = threading.Thread(target=self._run, name="chatkeep", daemon=True)
+    def __init__(self, clean_up: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._loop = _Loop()
+        self._tasks: dict[concurrent.futures.Future[Any], asyncio.Task[Any]] = {}
+        self._door = threading.Lock()
+        self._is_closing = False
+        self._closing = asyncio.Event()
+        self._closed: concurrent.futures.Future[None] = _uncancellable()
+        self._thread = threading.Thread(target=self._run, args=(clean_up,), name="chatkeep", daemon=True)
+        _RUNNING.add(self)
         self._thread.start()
-
-    def submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     @property
     def is_current(self) -> bool:
         return threading.get_ident() == self._thread.ident
 
+    def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work` at home, and block until it is done. Ctrl-C cancels it."""
+        outcome = self._submit(work)
+        try:
+            return outcome.result()
+        finally:
+            if not outcome.done():
+                self._cancel(outcome)
+
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run `work` at home. A caller that is cancelled waits for the outcome first, so no write lands later."""
+        """Run `work` at home. A caller that is cancelled passes that on, and waits until the work has stopped."""
         if self.is_current:
             return await work
-        outcome = asyncio.wrap_future(self.submit(work))
+        outcome = self._submit(work)
+        mirror = asyncio.wrap_future(outcome)
         try:
-            return await asyncio.shield(outcome)
+            return await asyncio.shield(mirror)
         except asyncio.CancelledError:
-            await asyncio.wait([outcome])
+            self._cancel(outcome)
+            await asyncio.wait([mirror])
             raise
+        finally:
+            mirror.cancel()  # Otherwise asyncio would log an error that nobody is left to read.
 
-    def stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._stopping.set)
+    def close(self) -> concurrent.futures.Future[None]:
+        """Take no more work, finish what was taken, and clean up. It does not block."""
+        with self._door:
+            if not self._is_closing:
+                self._is_closing = True
+                self._loop.call_soon_threadsafe(self._closing.set)
+        return self._closed
 
-    def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._stopping.wait())
+    def _submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        outcome: concurrent.futures.Future[T] = _uncancellable()
+        with self._door:
+            if self._is_closing:
+                work.close()
+                raise already_closed()
+            self._loop.call_soon_threadsafe(self._start, work, outcome)
+        return outcome
+
+    def _cancel(self, outcome: concurrent.futures.Future[Any]) -> None:
+        with self._door:
+            if not self._loop.is_closed():
+                self._loop.call_soon_threadsafe(lambda: outcome in self._tasks and self._tasks[outcome].cancel())
+
+    def _start(self, work: Coroutine[Any, Any, T], outcome: concurrent.futures.Future[T]) -> None:
+        task = self._tasks[outcome] = self._loop.create_task(work)
+        task.add_done_callback(functools.partial(self._settle, outcome))
+
+    def _settle(self, outcome: concurrent.futures.Future[T], task: asyncio.Task[T]) -> None:
+        self._tasks.pop(outcome, None)
+        try:
+            outcome.set_result(task.result())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    def _run(self, clean_up: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        async def serve() -> None:
+            await self._closing.wait()
+            if self._tasks:
+                await asyncio.wait(self._tasks.values())
+            await clean_up()
+
+        serving = self._loop.create_task(serve())
+        self._loop.run_until_complete(asyncio.wait([serving]))
+        self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        with self._door:
+            self._loop.close()
+        _RUNNING.discard(self)
+        self._settle(self._closed, serving)
+
+
+def _uncancellable() -> concurrent.futures.Future[Any]:
+    """A future that is done only once its work has really ended."""
+    future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+@atexit.register
+def _close_all() -> None:
+    for closed in [home.close() for home in _RUNNING.copy()]:
+        closed.result()
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_RUNNING.clear)  # Their threads stay behind in the parent.

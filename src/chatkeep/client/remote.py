@@ -6,9 +6,10 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
+from chatkeep.api.inputs import parse_query
 from chatkeep.api.native import NativeError
-from chatkeep.client.requests import Request
-from chatkeep.model.errors import ChatkeepError, ConfigurationError, Unavailable
+from chatkeep.client.requests import Request, Unreachable
+from chatkeep.model.errors import ChatkeepError, ConfigurationError, LimitExceeded, Unavailable
 
 
 def _with_subclasses(kind: type[ChatkeepError]) -> Iterator[type[ChatkeepError]]:
@@ -19,6 +20,18 @@ def _with_subclasses(kind: type[ChatkeepError]) -> Iterator[type[ChatkeepError]]
 
 _ERRORS = {kind.code: kind for kind in _with_subclasses(ChatkeepError) if "code" in vars(kind)}
 _PROXY_TROUBLE = (429, 502, 503, 504)
+_CONNECT_SECONDS = 5
+
+
+def _checked_url(url: str) -> str:
+    """Errors quote the URL, so it may hold nothing that could be a secret."""
+    try:
+        parts = httpx.URL(url)
+        if parts.host and (parts.port or 0) < 2**16 and not set(url) & set("@?#"):
+            return url
+    except httpx.InvalidURL:
+        pass
+    raise ConfigurationError("A server's URL has the form http(s)://host:port/optional/path. Pass the key as key=...")
 
 
 class RemoteTransport:
@@ -26,12 +39,16 @@ class RemoteTransport:
     can_lose_answers = True
 
     def __init__(self, url: str, key: str, timeout_seconds: float) -> None:
+        self._name = _checked_url(url)
         self._http = httpx.AsyncClient(
-            base_url=url, headers={"authorization": f"Bearer {key}"}, timeout=timeout_seconds
+            base_url=url,
+            headers={"authorization": f"Bearer {key}"},
+            timeout=httpx.Timeout(timeout_seconds, connect=min(timeout_seconds, _CONNECT_SECONDS)),
         )
-        self._name = str(self._http.base_url.copy_with(userinfo=b""))
 
     async def send(self, request: Request) -> bytes:
+        if request.query:
+            parse_query(request.query, request.endpoint.query_type)  # A value far past its limit fits in no URL.
         headers = {"x-app-id": request.app, "x-on-behalf-of": request.user, "idempotency-key": request.idempotency_key}
         if request.body is not None:
             headers["content-type"] = "application/json"
@@ -43,9 +60,13 @@ class RemoteTransport:
                 content=request.body,
                 headers=[(name.encode(), value.encode()) for name, value in headers.items() if value is not None],
             )
-        except httpx.TransportError as error:
+        except httpx.InvalidURL:
+            raise LimitExceeded("The filters are too long for a URL. Use fewer or shorter ones.") from None
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Unreachable(f"Cannot connect to {self._name}: {str(error) or 'no answer'}.", None, 0) from error
+        except httpx.RequestError as error:
             raise Unavailable(f"{self._name} did not answer ({type(error).__name__}).", None, 0) from error
-        if response.is_success and response.headers.get("content-type") == "application/json":
+        if response.is_success and response.headers.get("content-type", "").startswith("application/json"):
             return response.content
         raise self._to_error(response)
 

@@ -11,7 +11,7 @@ from msgspec import UNSET, Struct
 
 from chatkeep.api.endpoints import Endpoint
 from chatkeep.model import limits
-from chatkeep.model.errors import LimitExceeded, MalformedJSON, WrongType
+from chatkeep.model.errors import LimitExceeded, MalformedJSON, Unavailable, WrongType
 
 # `float` turns a number that is too large into infinity, where msgspec alone would refuse the whole page.
 decode_answer = msgspec.json.Decoder(float_hook=float).decode
@@ -27,10 +27,14 @@ class Request(Struct):
     idempotency_key: str | None
 
 
+class Unreachable(Unavailable):
+    """No connection could be made, so the request was never sent."""
+
+
 def plain(value: Any) -> Any:
     """The JSON form of a value that `json` does not know."""
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True, exclude_unset=True)  # Only what the provider sent.
+        return _dump_model(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, datetime):
@@ -40,6 +44,20 @@ def plain(value: Any) -> Any:
     raise WrongType(f"A value of type {type(value).__name__} has no JSON form. Convert it first.")
 
 
+def _dump_model(model: Any) -> Any:
+    """An OpenAI object gives what its own SDK would send: what the provider set, less what the SDK parsed from it."""
+    try:
+        return model.model_dump(
+            mode="json",
+            by_alias=True,
+            exclude_unset=hasattr(model, "to_dict"),
+            exclude=getattr(model, "__api_exclude__", None),
+            warnings=False,  # They quote the message.
+        )
+    except (ValueError, TypeError):
+        raise WrongType(f"This {type(model).__name__} holds a value with no JSON form. Convert it first.") from None
+
+
 # The standard library's encoder, since msgspec would turn NaN into null and refuse half an emoji.
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=plain).encode
 
@@ -47,23 +65,40 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 def encode_body(fields: Mapping[str, Any]) -> bytes:
     """Fields that are `UNSET` are left out."""
     try:
-        text = _encode({name: value for name, value in fields.items() if value is not UNSET})
+        encoded = _encode({name: value for name, value in fields.items() if value is not UNSET})
     except RecursionError:
         raise LimitExceeded(f"The JSON is nested too deeply; the limit is {limits.JSON_DEPTH} levels.") from None
     except (ValueError, TypeError) as error:
         raise MalformedJSON(f"The value is not JSON, which has no NaN, Infinity or cycles: {error}.") from None
-    return text.encode(errors="backslashreplace")
+    return encoded.encode(errors="backslashreplace")
 
 
 def encode_query(parameters: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Parameters that are None are left out."""
     pairs = []
     for name, value in parameters.items():
-        if isinstance(value, int):
+        if value is None:
+            continue
+        if isinstance(value, str):
+            pairs.append((name, _mend(value)))
+        elif isinstance(value, int):
             pairs.append((name, str(value).lower()))
+        elif isinstance(value, datetime | UUID):
+            pairs.append((name, plain(value)))
         elif isinstance(value, Mapping):
-            pairs += encode_query({f"{name}[{key}]": item for key, item in value.items()})
-        elif value is not None:
-            text = value.isoformat() if isinstance(value, datetime) else str(value)
-            pairs.append((name.encode(errors="replace").decode(), text.encode(errors="replace").decode()))
+            # A pair that was dropped or misread would widen the filter.
+            pairs += [(f"{name}[{_mend(text(key, name))}]", _mend(text(item, name))) for key, item in value.items()]
+        else:
+            raise WrongType(f"{name} cannot be of type {type(value).__name__}.", name)
     return pairs
+
+
+def text(value: object, param: str) -> str:
+    if not isinstance(value, str):
+        raise WrongType(f"{param} must be a string, not {type(value).__name__}.", param)
+    return value
+
+
+def _mend(value: str) -> str:
+    """Half an emoji becomes U+FFFD, as it does in a body, so that a filter finds what was stored."""
+    return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -7,7 +7,7 @@ from chatkeep.model.callers import CredentialKind
 
 
 class SdkObject(Protocol):
-    """A message or an item from the OpenAI SDK."""
+    """A message or an item from the OpenAI SDK, or a LangChain message."""
 
     def model_dump(
         self, *, mode: str = ..., by_alias: bool | None = ..., exclude_unset: bool = ...
