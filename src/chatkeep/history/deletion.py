@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from chatkeep.history.checkpoints.pieces import forget_message
 from chatkeep.history.ownership import lock_session
 from chatkeep.history.rows import SessionRow, save_branch
 from chatkeep.history.tree import decode_entry, find_message, prepare_to_walk, refresh_preview
@@ -17,7 +18,7 @@ from chatkeep.model.callers import Owner
 from chatkeep.model.names import check_id
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Transaction
-from chatkeep.storage.schema import TABLES
+from chatkeep.storage.schema import TABLES, Table
 
 _ROWS_PER_BATCH = 500
 _BYTES_PER_BATCH = 4 * limits.MIB
@@ -44,7 +45,10 @@ async def drop_session(tx: Transaction, session: SessionRow) -> Purge | None:
     prepare_to_walk(tx, session)
     await tx.execute("DELETE FROM sessions WHERE owner = $1 AND number = $2", session.owner, session.number)
     purge = Purge(session.owner, session.number, session.largest_entry)
-    if await _purge_batch(tx, purge):
+    tables = [table for table in _SESSION_TABLES if table.only_with is None or getattr(session, table.only_with)]
+    if session.has_checkpoints:
+        tx.expect_long_work()
+    if await _purge_batch(tx, purge, tables):
         return None
     await tx.execute("INSERT INTO purges (owner, session, largest_entry) VALUES ($1, $2, $3)", *purge)
     return purge
@@ -57,7 +61,7 @@ async def finish_purge(db: Database, purge: Purge) -> None:
         # The lock keeps two servers from each taking the other's batch for the end of the rows.
         if not await tx.fetch(f"SELECT 1 {this_purge} FOR UPDATE", purge.owner, purge.session):
             return True
-        if is_done := await _purge_batch(tx, purge):
+        if is_done := await _purge_batch(tx, purge, _SESSION_TABLES):
             await tx.execute(f"DELETE {this_purge}", purge.owner, purge.session)
         return is_done
 
@@ -74,10 +78,10 @@ async def unfinished_purges(db: Database) -> list[Purge]:
     return [Purge(*row) for row in await db.fetch("SELECT owner, session, largest_entry FROM purges")]
 
 
-async def _purge_batch(tx: Transaction, purge: Purge) -> bool:
+async def _purge_batch(tx: Transaction, purge: Purge, tables: list[Table]) -> bool:
     """Return whether no row is left."""
     batch = max(2, min(_ROWS_PER_BATCH, _BYTES_PER_BATCH // (purge.largest_entry or 1)))
-    for table in _SESSION_TABLES:
+    for table in tables:
         key = ", ".join(table.key)
         deleted = await tx.execute(
             f"DELETE FROM {table.name} WHERE owner = $1 AND ({key}) IN "
@@ -96,30 +100,36 @@ async def delete_message(db: Database, owner: Owner, ref: SessionRef, message_id
     check_id(message_id, "message_id")
 
     async def write(tx: Transaction) -> None:
-        session = await lock_session(tx, owner, ref)
-        prepare_to_walk(tx, session)
-        position = (await find_message(tx, session, message_id, "message_id")).position
-        this_message = "WHERE owner = $1 AND position = $2"
-        [(parent, place, entry)] = await tx.fetch(
-            f"SELECT parent, place, entry FROM messages {this_message}", session.owner, position
-        )
-        parent_id = decode_entry(entry).parent_id
-        await tx.execute(
-            f"UPDATE messages SET place = NULL, role = NULL, entry = NULL {this_message}",
-            session.owner,
-            position,
-        )
-        await _adopt_children(tx, session, position, parent, parent_id)
-        await _delete_metrics(tx, session, message_id)
-        if place is not None:
-            session.message_count -= 1
-        if session.head == position:
-            session.head, session.head_id = parent, parent_id
-        if session.shown == position:
-            await refresh_preview(tx, session)
-        await save_branch(tx, session)
+        await remove_message(tx, await lock_session(tx, owner, ref), message_id)
 
     await db.write(write)
+
+
+async def remove_message(tx: Transaction, session: SessionRow, message_id: str) -> None:
+    """Delete a message of a locked session."""
+    prepare_to_walk(tx, session)
+    position = (await find_message(tx, session, message_id, "message_id")).position
+    this_message = "WHERE owner = $1 AND position = $2"
+    [(parent, place, entry)] = await tx.fetch(
+        f"SELECT parent, place, entry FROM messages {this_message}", session.owner, position
+    )
+    parent_id = decode_entry(entry).parent_id
+    await tx.execute(
+        f"UPDATE messages SET place = NULL, role = NULL, entry = NULL {this_message}",
+        session.owner,
+        position,
+    )
+    await _adopt_children(tx, session, position, parent, parent_id)
+    await _delete_metrics(tx, session, message_id)
+    if session.has_checkpoints:
+        await forget_message(tx, session, message_id)
+    if place is not None:
+        session.message_count -= 1
+    if session.head == position:
+        session.head, session.head_id = parent, parent_id
+    if session.shown == position:
+        await refresh_preview(tx, session)
+    await save_branch(tx, session)
 
 
 async def _adopt_children(
