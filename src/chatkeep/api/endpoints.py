@@ -72,6 +72,7 @@ class Api:
     prefixes: tuple[str, ...]  # Paths under these get its errors, even if no route matches.
     error_type: Any
     explain: Callable[[ChatkeepError], tuple[int, object]]
+    error_headers: Callable[[ChatkeepError], dict[str, str]] | None = None
     endpoints: list[Endpoint] = field(default_factory=list)
 
     def route(

@@ -36,13 +36,14 @@ class _Shape(Struct):
 
 
 def parse_drafts(messages: Raw) -> list[Draft]:
+    return [_parse_draft(item, f"messages[{index}]") for index, item in enumerate(split_list(messages, "messages"))]
+
+
+def split_list(messages: Raw, param: str) -> list[Raw]:
     could_be_too_many = len(messages) > 2 * limits.MESSAGES_PER_APPEND
-    if could_be_too_many and getattr(parse_value(messages, _FirstItems, "messages"), _ONE_TOO_MANY):
-        raise LimitExceeded(
-            f"messages has too many items; the limit is {limits.MESSAGES_PER_APPEND} an append.", "messages"
-        )
-    items = parse_value(messages, list[Raw], "messages")
-    return [_parse_draft(item, f"messages[{index}]") for index, item in enumerate(items)]
+    if could_be_too_many and getattr(parse_value(messages, _FirstItems, param), _ONE_TOO_MANY):
+        raise LimitExceeded(f"{param} has too many items; the limit is {limits.MESSAGES_PER_APPEND} an append.", param)
+    return parse_value(messages, list[Raw], param)
 
 
 def to_draft(entry: Entry, where: str = "message", has_chosen_id: bool = False) -> Draft:

@@ -3,9 +3,18 @@
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
-from chatkeep.formats.chat import ChatMessage, Content, CustomCall, Function, ToolCall, check_parts, text_of
+from chatkeep.formats.chat import (
+    ChatMessage,
+    Content,
+    CustomCall,
+    Function,
+    ToolCall,
+    check_parts,
+    text_of,
+    without_thinking,
+)
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.json_input import parse_value
 
@@ -13,7 +22,10 @@ _ROLES = ("user", "assistant", "system", "developer")
 
 
 class _Item(Struct):
-    type: str | None = None  # A message may leave it out.
+    type: str | None = None  # A message may leave it out, and so may a reference.
+    id: Raw | UnsetType = UNSET
+    role: Raw | UnsetType = UNSET
+    content: Raw | UnsetType = UNSET
 
 
 class _Message(Struct):
@@ -48,10 +60,18 @@ class _Part(Struct):
     filename: Any = None
 
 
+def type_of(item: Raw, where: str = "item") -> str:
+    shape = parse_value(item, _Item, where)
+    if shape.type is not None:
+        return shape.type
+    is_reference = shape.id is not UNSET and shape.role is UNSET and shape.content is UNSET
+    return "item_reference" if is_reference else "message"
+
+
 def as_chat(item: Raw, where: str) -> ChatMessage | None:
     """None for reasoning, hosted tools and every other kind that a chat message cannot express."""
-    match parse_value(item, _Item, where).type:
-        case "message" | None:
+    match type_of(item, where):
+        case "message":
             message = parse_value(item, _Message, where)
             if message.role not in _ROLES:
                 raise InvalidRequest(f"{where}.role must be one of: {', '.join(_ROLES)}.", f"{where}.role")
@@ -75,9 +95,10 @@ def _as_content(content: str | list[Raw], where: str) -> Content:
         return content
     parts = [parse_value(part, _Part, f"{where}[{index}]") for index, part in enumerate(content)]
     check_parts(content, where)
-    if all(part.type in ("input_text", "output_text", "text") for part in parts):
+    shown = [(part, raw) for part, raw in zip(parts, content, strict=True) if without_thinking([raw])]
+    if all(part.type in ("input_text", "output_text", "text") for part, _ in shown):
         return text_of(content)
-    return [_as_chat_part(part) or raw for part, raw in zip(parts, content, strict=True)]
+    return [_as_chat_part(part) or raw for part, raw in shown]
 
 
 def _as_chat_part(part: _Part) -> Raw | None:

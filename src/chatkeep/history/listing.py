@@ -11,6 +11,8 @@ from chatkeep.history.ownership import select_sessions
 from chatkeep.history.rows import PUBLIC_COLUMNS, to_session
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
+from chatkeep.model.errors import NotFound
+from chatkeep.model.names import check_id
 from chatkeep.model.pages import Cursor, Page, RowId, bad_cursor, cut_page, decode_cursor
 from chatkeep.model.sessions import DEFAULT_TITLE, Session, SessionQuery
 from chatkeep.storage import Database, Row, Transaction
@@ -65,6 +67,21 @@ _TIME_FILTERS = (
     ("updated_after", "updated_at >"),
     ("updated_before", "updated_at <"),
 )
+
+
+async def list_by_creation(
+    db: Database, owner: Owner, after_id: str | None, limit: int, is_newest_first: bool
+) -> list[Session]:
+    beyond, direction = ("<", "DESC") if is_newest_first else (">", "ASC")
+    rest = f"ORDER BY created_at {direction}, number {direction} LIMIT $3"
+    if after_id is None:
+        return [to_session(row) for row in await select_sessions(db, owner, PUBLIC_COLUMNS, rest, limit)]
+    check_id(after_id, "after")
+    anchors = await select_sessions(db, owner, "created_at, number", "AND id = $3", after_id)
+    if not anchors:
+        raise NotFound("after names no session of this user. If it was deleted, list from the start.", "after")
+    rest = f"AND (created_at, number) {beyond} ($4, $5) {rest}"
+    return [to_session(row) for row in await select_sessions(db, owner, PUBLIC_COLUMNS, rest, limit, *anchors[0])]
 
 
 class LatestMetric(NamedTuple):

@@ -114,6 +114,8 @@ class Dispatcher:
     def _refusal(self, api: Api, error: ChatkeepError) -> Response:
         status, content = api.explain(error)
         response = json_response(content, status)
+        if api.error_headers is not None:
+            response.headers.update(api.error_headers(error))
         if isinstance(error, Unavailable):
             response.headers["retry-after"] = str(error.retry_after_seconds)
         elif isinstance(error, Unauthenticated):

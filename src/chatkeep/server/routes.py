@@ -4,6 +4,7 @@ import functools
 
 from starlette.responses import HTMLResponse, Response
 
+from chatkeep.api import checkpoints, conversations
 from chatkeep.api.endpoints import Access, Api, Endpoint
 from chatkeep.server import operating
 from chatkeep.server.dialects import chat_history, chat_sessions, thread_history
@@ -14,7 +15,15 @@ from chatkeep.api.native import api as native_api
 from chatkeep.server.reference.openapi import build_document
 from chatkeep.server.service import Service
 
-APIS = (native_api, chat_history.api, thread_history.api, chat_sessions.api, operating.api)
+APIS = (
+    native_api,
+    checkpoints.api,
+    chat_history.api,
+    thread_history.api,
+    chat_sessions.api,
+    conversations.api,
+    operating.api,
+)
 
 _PREFIXES = sorted(((prefix, api) for api in APIS for prefix in api.prefixes), key=lambda pair: -len(pair[0]))
 
