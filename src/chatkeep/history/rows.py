@@ -38,6 +38,7 @@ class SessionRow(Struct, gc=False):
     largest_entry: int
     latest_metric: int | None
     has_other_formats: bool
+    has_checkpoints: bool
 
     @property
     def origin(self) -> int:

@@ -1,5 +1,6 @@
 """Making, reading, changing and forking one session."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -16,7 +17,7 @@ from chatkeep.history.tree import decode_entry, fetch_entries, find_message, mov
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Entry
-from chatkeep.model.errors import Conflict
+from chatkeep.model.errors import Conflict, SessionNotFound
 from chatkeep.model.names import new_id
 from chatkeep.model.sessions import (
     DEFAULT_AGENT_TYPE,
@@ -49,7 +50,7 @@ async def create_session(
             await save_branch(tx, session)
         return session
 
-    session = await _make_once(db, owner, idempotency_key, ("create", request), fill)
+    session = await make_session_once(db, owner, idempotency_key, ("create", request), fill)
     # A retry gets the first answer, even if the session has been relabelled since.
     return replace(
         session,
@@ -86,7 +87,7 @@ async def fork_session(
         await save_branch(tx, fork)
         return fork
 
-    session = await _make_once(db, owner, idempotency_key, ("fork", ref, request), fill)
+    session = await make_session_once(db, owner, idempotency_key, ("fork", ref, request), fill)
     return replace(session, title=request.title or session.title)
 
 
@@ -108,6 +109,15 @@ async def update_session(db: Database, owner: Owner, ref: SessionRef, changes: S
     return await db.write(write)
 
 
+async def lock_or_create_session(tx: Transaction, owner: Owner, request: NewSession) -> SessionRow:
+    assert request.id is not None
+    while True:
+        with contextlib.suppress(SessionNotFound):
+            return await lock_session(tx, owner, request.id)
+        with contextlib.suppress(Conflict):  # Another writer got there first.
+            return await insert_session(tx, await ensure_owner(tx, owner), request)
+
+
 async def insert_session(tx: Transaction, owner_id: int, request: NewSession) -> SessionRow:
     row = await tx.fetch_one(
         "INSERT INTO sessions (owner, id, title, project, agent_type, metadata, created_at, updated_at, "
@@ -127,7 +137,7 @@ async def insert_session(tx: Transaction, owner_id: int, request: NewSession) ->
     return SessionRow(*row)
 
 
-async def _make_once(
+async def make_session_once(
     db: Database,
     owner: Owner,
     idempotency_key: str | None,

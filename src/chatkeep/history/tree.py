@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from chatkeep.formats.drafts import Draft
 from chatkeep.formats.transcript import parse_turns, preview_of
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.model.entries import Entry
@@ -111,6 +112,24 @@ async def move_head(tx: Transaction, session: SessionRow, target: Node | None) -
         )
     session.head, session.head_id = target or (None, None)
     await refresh_preview(tx, session)
+
+
+async def replace_message(tx: Transaction, session: SessionRow, position: int, stored: bytes, draft: Draft) -> None:
+    """Give the entry `stored` the draft's message. It keeps its id, place and time. The caller saves `session`."""
+    new = draft.entry
+    entry = msgspec.json.encode(msgspec.structs.replace(decode_entry(stored), message=new.message, format=new.format))
+    await tx.execute(
+        "UPDATE messages SET role = $3, entry = $4 WHERE owner = $1 AND position = $2",
+        session.owner,
+        position,
+        draft.role,
+        entry,
+    )
+    session.written_bytes += max(0, len(entry) - len(stored))
+    session.largest_entry = max(session.largest_entry, len(entry))
+    session.has_other_formats = session.has_other_formats or new.format != "chat"
+    if position >= (session.shown or 0):
+        await refresh_preview(tx, session)
 
 
 async def refresh_preview(tx: Transaction, session: SessionRow) -> None:

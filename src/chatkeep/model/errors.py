@@ -87,6 +87,10 @@ class StaleHead(Conflict):
     code = "stale_head"
 
 
+class StalePieces(Conflict):
+    code = "stale_pieces"
+
+
 class IdempotencyConflict(Conflict):
     code = "idempotency_conflict"
 

@@ -65,6 +65,7 @@ CREATE TABLE sessions (
     written_bytes BIGINT NOT NULL,  -- with largest_entry, bounds the size of a page before it is read
     largest_entry BIGINT NOT NULL,
     latest_metric BIGINT,
+    has_checkpoints BOOLEAN NOT NULL DEFAULT FALSE,
     has_other_formats BOOLEAN NOT NULL DEFAULT FALSE,  -- than Chat Completions, which reads without conversion
     UNIQUE (id, owner)  -- id first, so that it also finds the owners of an id
 );
@@ -105,6 +106,53 @@ CREATE TABLE diagrams (
     diagram BYTEA NOT NULL
 );
 
+-- The sessions that LangGraph uses.
+CREATE TABLE threads (
+    session {row_key},
+    owner BIGINT NOT NULL,
+    last_message_piece BIGINT NOT NULL,
+    last_other_piece BIGINT NOT NULL,
+    sweeps BIGINT NOT NULL,
+    synced {text}
+);
+
+CREATE TABLE pieces (
+    position {row_key},  -- session number * 10^8 + the piece's number
+    owner BIGINT NOT NULL,
+    session BIGINT NOT NULL,
+    held_by BIGINT,  -- the position of the entry that has its JSON, in place of body
+    is_anonymous BOOLEAN NOT NULL,
+    message_id {text} NOT NULL,
+    digest BYTEA NOT NULL,
+    body BYTEA
+);
+-- Finds the versions of a message, to share or to delete them.
+CREATE INDEX pieces_by_message ON pieces (session, message_id);
+
+CREATE TABLE checkpoints (
+    owner BIGINT NOT NULL,
+    session BIGINT NOT NULL,
+    tip_seq INTEGER NOT NULL,  -- the transcript's head as of this checkpoint
+    is_hidden BOOLEAN NOT NULL,  -- removed, but a delta channel is still rebuilt from it
+    namespace {text} NOT NULL,
+    id {text} NOT NULL,
+    parent_id {text},
+    run_id {text},
+    state BYTEA NOT NULL,
+    PRIMARY KEY (session, namespace, id)
+);
+CREATE INDEX checkpoints_by_run ON checkpoints (owner, run_id) WHERE run_id IS NOT NULL;
+
+CREATE TABLE checkpoint_writes (
+    owner BIGINT NOT NULL,
+    session BIGINT NOT NULL,
+    namespace {text} NOT NULL,
+    checkpoint_id {text} NOT NULL,  -- writes can arrive before their checkpoint
+    task_id {text} NOT NULL,
+    writes BYTEA NOT NULL,
+    PRIMARY KEY (session, namespace, checkpoint_id, task_id)
+) {keyed};
+
 -- Deleted sessions whose rows are still being removed, a batch at a time.
 CREATE TABLE purges (
     session {row_key},
@@ -134,6 +182,7 @@ class Table(NamedTuple):
     key: tuple[str, ...]
     has_serial_key: bool = False
     is_part_of_session: bool = False  # It has `owner` and `session` columns, and is deleted with the session.
+    only_with: str | None = None  # A column of `sessions` that is set whenever the session has rows here.
 
 
 # In an order that satisfies the foreign keys. Deleting, copying and checking all walk this list.
@@ -143,8 +192,17 @@ TABLES = (
     Table("key_apps", ("key_id", "app")),
     Table("sessions", ("number",), has_serial_key=True),
     Table("messages", ("position",), is_part_of_session=True),
-    Table("metrics", ("id",), has_serial_key=True, is_part_of_session=True),
+    Table("metrics", ("id",), has_serial_key=True, is_part_of_session=True, only_with="latest_metric"),
     Table("diagrams", ("session",), is_part_of_session=True),
+    *(
+        Table(name, key, is_part_of_session=True, only_with="has_checkpoints")
+        for name, key in (
+            ("threads", ("session",)),
+            ("pieces", ("position",)),
+            ("checkpoints", ("session", "namespace", "id")),
+            ("checkpoint_writes", ("session", "namespace", "checkpoint_id", "task_id")),
+        )
+    ),
     Table("purges", ("session",)),
     Table("retries", ("owner", "key_hash")),
 )

@@ -1,0 +1,57 @@
+"""Copying a thread whole: every branch of its transcript, and every checkpoint."""
+
+from msgspec.structs import replace
+
+from chatkeep.history.checkpoints.rows import load_thread, save_thread
+from chatkeep.history.ownership import lock_session
+from chatkeep.history.rows import SessionRow, save_branch
+from chatkeep.history.sessions import insert_session, make_session_once
+from chatkeep.model.callers import Owner
+from chatkeep.model.checkpoints import ThreadCopy
+from chatkeep.model.sessions import NewSession, Session
+from chatkeep.storage import Database, Transaction
+
+# Each table's columns that are copied as they are, and those that hold positions and so move with the session.
+_COLUMNS = {
+    "messages": ("id, role, entry", ("position", "parent", "place")),
+    "pieces": ("message_id, digest, is_anonymous, body", ("position", "held_by")),
+    "checkpoints": ("namespace, id, parent_id, run_id, tip_seq, is_hidden, state", ()),
+    "checkpoint_writes": ("namespace, checkpoint_id, task_id, writes", ()),
+}
+
+
+async def copy_thread(
+    db: Database, owner: Owner, session_id: str, request: ThreadCopy, idempotency_key: str | None = None
+) -> Session:
+    async def fill(tx: Transaction, owner_id: int) -> SessionRow:
+        source = await lock_session(tx, owner, session_id)
+        tx.expect_long_work()
+        labels = source.public()
+        made = await insert_session(
+            tx, owner_id, NewSession(request.id, source.title, labels.project, labels.agent_type, labels.metadata)
+        )
+        shift = made.origin - source.origin
+        for table, (plain, positions) in _COLUMNS.items():
+            moved = "".join(f", {column} + $4" for column in positions)
+            await tx.execute(
+                f"INSERT INTO {table} (owner, session, {', '.join([plain, *positions])}) "
+                f"SELECT owner, $3, {plain}{moved} FROM {table} WHERE owner = $1 AND session = $2",
+                source.owner,
+                source.number,
+                made.number,
+                *([shift] if positions else []),
+            )
+        copy = replace(
+            source,
+            **{name: getattr(made, name) for name in _OWN_COLUMNS},
+            head=source.head and source.head + shift,
+            shown=source.shown and source.shown + shift,
+        )
+        await save_branch(tx, copy)
+        await save_thread(tx, replace(await load_thread(tx, source), session=copy))
+        return copy
+
+    return await make_session_once(db, owner, idempotency_key, ("copy", session_id, request), fill)
+
+
+_OWN_COLUMNS = ("id", "number", "created_at", "updated_at", "pinned", "archived", "has_checkpoints")

@@ -1,0 +1,208 @@
+"""Keeping a session's transcript in step with its graph.
+
+The transcript only gains: a message that the graph trims stays in it. A message that the graph rewrites
+under the same id is replaced in place, and a run from an earlier checkpoint starts a branch.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+import msgspec
+
+from chatkeep.formats.drafts import Draft, to_draft
+from chatkeep.history.appending import extend_branch
+from chatkeep.history.checkpoints.pieces import PIECE_JSON, REPEAT_MARK, select_pieces
+from chatkeep.history.checkpoints.rows import Thread, writes_of
+from chatkeep.history.rows import save_branch
+from chatkeep.history.tree import Node, fetch_entries, move_head, replace_message, trace_branch
+from chatkeep.model import times
+from chatkeep.model.checkpoints import NewCheckpoint, Piece, State
+from chatkeep.model.entries import Entry
+from chatkeep.model.errors import InvalidRequest
+from chatkeep.storage import Transaction
+
+_MANY_MESSAGES = 200
+
+
+class Parent(NamedTuple):
+    id: str
+    tip_seq: int  # The transcript's head as of that checkpoint, or 0.
+    state: State
+
+
+class _Piece(NamedTuple):
+    position: int
+    message_id: str
+    is_anonymous: bool
+    held_by: int | None
+    is_live: bool
+
+
+class _Placed(NamedTuple):
+    position: int
+    parent: int | None
+    is_current: bool
+    is_live: bool
+
+
+async def follow(tx: Transaction, thread: Thread, new: NewCheckpoint, state: State, parent: Parent | None) -> None:
+    """Bring the transcript up to a new checkpoint of the graph itself."""
+    session = thread.session
+    before = msgspec.structs.astuple(session)
+    has_travelled = parent is not None and parent.id != thread.synced
+    if parent is not None:
+        await _return_to(tx, thread, parent.tip_seq, has_travelled)
+    arrivals = await _find_arrivals(tx, thread, new, state, parent, has_travelled)
+    if len(arrivals) > _MANY_MESSAGES:
+        tx.expect_long_work()
+    if arrivals:
+        columns = "position, message_id, is_anonymous, held_by, body IS NOT NULL OR held_by IS NOT NULL"
+        rows = await select_pieces(tx, session, columns, {number for number, _ in arrivals})
+        pieces = {row[0] - session.origin: _Piece(*row) for row in rows}
+        # A parent that is gone may have held these messages long before this checkpoint.
+        follower = _Follower(tx, thread, new, time_is_estimated=parent is None and new.parent_id is not None)
+        await follower.look_up([piece.message_id for piece in pieces.values()])
+        for number, is_added in arrivals:
+            if number in pieces and pieces[number].is_live:
+                await follower.place(pieces[number], is_added)
+    if msgspec.structs.astuple(session) != before:
+        await save_branch(tx, session)
+
+
+async def _return_to(tx: Transaction, thread: Thread, tip_seq: int, has_travelled: bool) -> None:
+    session = thread.session
+    branch = await trace_branch(tx, session, session.origin + tip_seq if tip_seq else None)
+    if not has_travelled and not branch.detour:
+        return  # What was appended through other doors since then stays on the branch.
+    tip = branch.detour[-1] if branch.detour else branch.fork
+    row = await tx.fetch_one("SELECT id FROM messages WHERE owner = $1 AND position = $2", session.owner, tip)
+    await move_head(tx, session, Node(tip, row[0]) if row else None)
+
+
+async def _find_arrivals(
+    tx: Transaction, thread: Thread, new: NewCheckpoint, state: State, parent: Parent | None, has_travelled: bool
+) -> list[tuple[int, bool]]:
+    """The pieces to look at, in order, each with whether this checkpoint is known to have added it."""
+    channel = new.transcript_channel
+    if channel is None or not (new.changes_transcript or has_travelled or parent is None):
+        return []
+    if channel not in state.values:  # A delta channel: what it gained is in its parent's writes.
+        if parent is None or not new.changes_transcript:
+            return []
+        writes = (await writes_of(tx, thread, "", [parent.id]))[parent.id]
+        return [(n, True) for write in writes if write.channel == channel for n in write.value.message_numbers()]
+    now = state.values[channel].message_numbers()
+    if parent is None or channel not in parent.state.values:
+        return [(number, False) for number in now]
+    earlier = parent.state.values[channel].message_numbers()
+    if not has_travelled and now[: len(earlier)] == earlier:
+        return [(number, True) for number in now[len(earlier) :]]
+    left = Counter(earlier)
+    arrivals = []
+    for number in now:
+        left[number] -= 1
+        if left[number] < 0 or has_travelled:  # On another branch, an entry may hold another version.
+            arrivals.append((number, left[number] < 0))
+    return arrivals
+
+
+class _Follower:
+    def __init__(self, tx: Transaction, thread: Thread, checkpoint: NewCheckpoint, time_is_estimated: bool) -> None:
+        self._tx = tx
+        self._session = thread.session
+        self._checkpoint = checkpoint
+        self._time_is_estimated = time_is_estimated
+        self._entries: dict[str, _Placed] = {}
+        self._changed_ids: set[str] = set()
+
+    async def look_up(self, ids: list[str]) -> None:
+        rows = await self._tx.fetch(
+            "SELECT id, position, parent, place IS NOT NULL, role IS NOT NULL FROM messages "
+            "WHERE owner = $1 AND session = $2 AND id = ANY($3)",
+            self._session.owner,
+            self._session.number,
+            ids,
+        )
+        self._entries.update((row[0], _Placed(*row[1:])) for row in rows)
+
+    async def place(self, piece: _Piece, is_added: bool) -> None:
+        entry = self._entries.get(piece.message_id)
+        if entry is None:
+            if await self._append(piece, piece.message_id):
+                await self._hand_over(piece, self._session.end)
+        elif await self._rejoin(piece.message_id) or (entry.is_current and not (piece.is_anonymous and is_added)):
+            if piece.held_by != entry.position or piece.message_id in self._changed_ids:
+                await self._replace(piece, entry.position)
+        elif is_added:  # It was said before, somewhere else in the tree, and an entry has only one place.
+            repeat_id = f"{piece.message_id[:200]}{REPEAT_MARK}{(self._session.head or 0) % 10**8}"
+            await self.look_up([repeat_id])
+            if repeat_id not in self._entries:
+                await self._append(piece, repeat_id)
+            else:
+                await self._rejoin(repeat_id)
+
+    async def _rejoin(self, entry_id: str) -> bool:
+        """Step onto an entry that an earlier run left just under the head."""
+        entry = self._entries[entry_id]
+        if entry.is_current or not entry.is_live or entry.parent != self._session.head:
+            return False
+        await move_head(self._tx, self._session, Node(entry.position, entry_id))
+        self._entries[entry_id] = entry._replace(is_current=True)
+        return True
+
+    async def _append(self, piece: _Piece, entry_id: str) -> bool:
+        draft = await self._draft(piece, entry_id)
+        if draft is not None:
+            parent = self._session.head
+            await extend_branch(self._tx, self._session, [draft], "", {})
+            self._entries[entry_id] = _Placed(self._session.end, parent, True, True)
+        return draft is not None
+
+    async def _replace(self, piece: _Piece, position: int) -> None:
+        session = self._session
+        draft = await self._draft(piece, piece.message_id)
+        if draft is None:
+            return
+        [older] = await fetch_entries(self._tx, session, [position])
+        # An entry that no piece points to came through another door, and stays as it was written.
+        if await self._tx.execute(
+            "UPDATE pieces SET body = $5, held_by = NULL "
+            "WHERE owner = $1 AND session = $2 AND message_id = $3 AND held_by = $4",
+            session.owner,
+            session.number,
+            piece.message_id,
+            position,
+            older,
+        ):
+            await replace_message(self._tx, session, position, older, draft)
+            await self._hand_over(piece, position)
+
+    async def _hand_over(self, piece: _Piece, position: int) -> None:
+        await self._tx.execute(
+            "UPDATE pieces SET body = NULL, held_by = $3 WHERE owner = $1 AND position = $2",
+            self._session.owner,
+            piece.position,
+            position,
+        )
+        self._changed_ids.add(piece.message_id)
+
+    async def _draft(self, piece: _Piece, entry_id: str) -> Draft | None:
+        """None for a piece that is no message: a graph may keep anything in its list."""
+        sql = f"SELECT {PIECE_JSON} FROM pieces WHERE owner = $1 AND position = $2"
+        stored = msgspec.json.decode((await self._tx.fetch(sql, self._session.owner, piece.position))[0][0], type=Piece)
+        if stored.format == "blob" or stored.format == "removal":
+            return None
+        entry = Entry(
+            entry_id,
+            0,
+            None,
+            times.to_stamp(self._checkpoint.created_at, "created_at"),
+            message=stored.message,
+            format=stored.format,
+            run_id=None if self._time_is_estimated else self._checkpoint.run_id,
+            time_is_estimated=self._time_is_estimated,
+        )
+        try:
+            return to_draft(entry)
+        except InvalidRequest:
+            return None

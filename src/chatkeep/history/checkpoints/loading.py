@@ -1,0 +1,117 @@
+"""Reading checkpoints."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from chatkeep.history.checkpoints.pieces import load_pieces
+from chatkeep.history.checkpoints.rows import IN_NAMESPACE, Thread, load_thread, unpack_state, writes_of
+from chatkeep.history.ownership import OWNER_ID, find_session
+from chatkeep.model.callers import Owner
+from chatkeep.model.checkpoints import Checkpoint, CheckpointHeader, CheckpointQuery, Checkpoints, HeaderQuery
+from chatkeep.model.errors import SessionNotFound
+from chatkeep.model.pages import Cursor, Page, RowId, cut_page, decode_cursor
+from chatkeep.storage import Database, Transaction
+
+_ANCESTORS_PER_READ = 200
+_Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+
+
+class _Cursor(Cursor, tag="c"):
+    id: _Text
+    session: RowId
+    namespace: _Text
+
+
+async def load_checkpoints(db: Database, owner: Owner, session_id: str, query: CheckpointQuery) -> Checkpoints:
+    """One checkpoint or none; or its ancestors, newest first, cut down to the channels in `history_of`."""
+    async with db.reading() as tx:
+        thread = await load_thread(tx, await find_session(tx, owner, session_id))
+        chosen = [] if query.checkpoint_id is None else [query.checkpoint_id]
+        rows = await tx.fetch(
+            f"SELECT id, parent_id, state FROM checkpoints WHERE {IN_NAMESPACE} AND NOT is_hidden "
+            f"{'AND id = $4' if chosen else ''} ORDER BY id DESC LIMIT 1",
+            *thread.key,
+            query.namespace,
+            *chosen,
+        )
+        found = [Checkpoint(row[0], row[1], unpack_state(row[2]), []) for row in rows]
+        if found and query.history_of:
+            found = await _ancestors(tx, thread, query.namespace, found[0], set(query.history_of.values()))
+        elif found:
+            found[0].writes = (await writes_of(tx, thread, query.namespace, [found[0].id]))[found[0].id]
+        values = [value for one in found for value in (*one.state.values.values(), *(w.value for w in one.writes))]
+        return Checkpoints(thread.epoch, found, await load_pieces(tx, thread.session, values))
+
+
+async def _ancestors(
+    tx: Transaction, thread: Thread, namespace: str, start: Checkpoint, channels: set[str]
+) -> list[Checkpoint]:
+    """A channel's history ends at the nearest ancestor that holds its value."""
+    chain: dict[str, tuple[Checkpoint, set[str]]] = {}
+    nearby: dict[str, tuple[str | None, bytes]] = {}
+    wanted = start.parent_id
+    while wanted is not None and channels and wanted not in chain:
+        if wanted not in nearby:  # Ids rise with time, so the next ancestors are mostly just below this one.
+            if chain:
+                tx.expect_long_work()
+            rows = await tx.fetch(
+                f"SELECT id, parent_id, state FROM checkpoints WHERE {IN_NAMESPACE} AND id <= $4 "
+                f"ORDER BY id DESC LIMIT {_ANCESTORS_PER_READ}",
+                *thread.key,
+                namespace,
+                wanted,
+            )
+            nearby = {row[0]: (row[1], row[2]) for row in rows}
+            if wanted not in nearby:
+                break
+        parent_id, packed = nearby[wanted]
+        state = unpack_state(packed)
+        state.values = {channel: value for channel, value in state.values.items() if channel in channels}
+        state.frame.data = state.metadata.data = b""
+        chain[wanted] = (Checkpoint(wanted, parent_id, state, []), channels)
+        wanted, channels = parent_id, channels - state.values.keys()
+    writes = await writes_of(tx, thread, namespace, list(chain))
+    for checkpoint, needed in chain.values():
+        checkpoint.writes = [write for write in writes[checkpoint.id] if write.channel in needed]
+    return [checkpoint for checkpoint, _ in chain.values() if checkpoint.writes or checkpoint.state.values]
+
+
+async def list_headers(db: Database, owner: Owner, query: HeaderQuery) -> Page[CheckpointHeader]:
+    """Newest first, across the owner's sessions unless one is named."""
+    args: list[object] = [owner.app, owner.user, query.limit + 1]
+    conditions = ""
+
+    def require(test: str, *values: object) -> None:
+        nonlocal conditions
+        marks = ", ".join(f"${len(args) + at + 1}" for at in range(len(values)))
+        conditions += f" AND {test} ({marks})"
+        args.extend(values)
+
+    if query.cursor is not None:
+        after = decode_cursor(query.cursor, _Cursor)
+        require("(checkpoints.id, session, namespace) <", after.id, after.session, after.namespace)
+    for test, value in (
+        ("namespace =", query.namespace),
+        ("checkpoints.id =", query.checkpoint_id),
+        ("checkpoints.id <", query.before),
+    ):
+        if value is not None:
+            require(test, value)
+    async with db.reading() as tx:
+        tx.expect_long_work()
+        if query.session_id is not None:
+            try:
+                require("session =", (await find_session(tx, owner, query.session_id)).number)
+            except SessionNotFound:
+                return Page([], False, None)
+        rows = await tx.fetch(
+            "SELECT checkpoints.id, session, namespace, sessions.id, state "
+            "FROM sessions CROSS JOIN checkpoints WHERE session = number AND checkpoints.owner = sessions.owner "
+            f"AND sessions.owner = {OWNER_ID} AND NOT is_hidden{conditions} "
+            "ORDER BY checkpoints.id DESC, session DESC, namespace DESC LIMIT $3",
+            *args,
+        )
+    page = cut_page(list(rows), query.limit, lambda last: _Cursor(last[0], last[1], last[2]))
+    headers = [CheckpointHeader(row[3], row[2], row[0], unpack_state(row[4]).metadata) for row in page.data]
+    return Page(headers, page.has_more, page.next_cursor)

@@ -1,0 +1,131 @@
+"""Pieces: the messages and large values that checkpoints share.
+
+A piece's JSON is in its own row or, while it is the transcript's version of its message, in that entry
+alone. A piece with neither is of a deleted message, and checkpoints read as if they had never held it.
+"""
+
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
+
+import msgspec
+from msgspec import Raw
+
+from chatkeep.formats.drafts import check_message_size
+from chatkeep.history.checkpoints.rows import FIRST_OTHER_NUMBER, Thread
+from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
+from chatkeep.model import limits
+from chatkeep.model.checkpoints import FIRST_PROVISIONAL, NewPiece, Piece, Value, from_runs, to_runs
+from chatkeep.model.errors import InvalidRequest, LimitExceeded
+from chatkeep.model.json_input import compact
+from chatkeep.storage import Row, Transaction
+
+# An entry's id is its own, so a message that the transcript holds twice has this in its second id.
+REPEAT_MARK = "~again~"
+
+PIECE_JSON = (
+    "coalesce(body, (SELECT entry FROM messages WHERE messages.position = held_by AND messages.owner = pieces.owner))"
+)
+
+
+async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece]) -> list[int]:
+    """Return their numbers, giving new ones only to those that the thread lacks. The caller saves `thread`."""
+    if not new:
+        return []
+    session = thread.session
+    if sum(len(piece.message) for piece in new) > LONG_WORK_BYTES:
+        tx.expect_long_work()
+    ids = list({piece.id for piece in new})
+    of_ids = "WHERE owner = $1 AND session = $2 AND {} = ANY($3)"
+    stored = await tx.fetch(
+        "SELECT message_id, digest, position, body IS NULL AND held_by IS NULL "
+        f"FROM pieces {of_ids.format('message_id')}",
+        *thread.key,
+        ids,
+    )
+    numbers = {(row[0], row[1], bool(row[3])): row[2] - session.origin for row in stored}
+    deleted_ids: set[str] = set()
+    if session.message_count < session.last_seq:
+        sql = f"SELECT id FROM messages {of_ids.format('id')} AND role IS NULL"
+        deleted_ids = {message_id for (message_id,) in await tx.fetch(sql, *thread.key, ids)}
+    rows: list[Row] = []
+    answer = []
+    for index, piece in enumerate(new):
+        if piece.format != "blob":
+            check_message_size(piece.message, f"pieces[{index}]")
+        # A run that still has a deleted message in memory must not write it back.
+        is_deleted = piece.id in deleted_ids and not piece.is_anonymous
+        body = None if is_deleted else msgspec.json.encode(Piece(compact(piece.message), piece.format))
+        identity = (piece.id, hashlib.sha256(body).digest()[:16] if body else b"", is_deleted)
+        if identity not in numbers:
+            numbers[identity] = _next_number(thread, piece)
+            rows.append((*thread.key, session.origin + numbers[identity], *identity[:2], piece.is_anonymous, body))
+        answer.append(numbers[identity])
+    if rows:
+        await tx.execute_many(
+            "INSERT INTO pieces (owner, session, position, message_id, digest, is_anonymous, body) "
+            "VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            rows,
+        )
+    return answer
+
+
+def _next_number(thread: Thread, piece: NewPiece) -> int:
+    if thread.last_message_piece >= FIRST_OTHER_NUMBER or thread.last_other_piece >= limits.MESSAGES_PER_SESSION:
+        raise LimitExceeded(f"A thread holds up to {FIRST_OTHER_NUMBER - 1} messages and large values.", "pieces")
+    if piece.format in ("blob", "removal"):
+        thread.last_other_piece += 1
+        return thread.last_other_piece
+    thread.last_message_piece += 1
+    return thread.last_message_piece
+
+
+def renumber(value: Value, thread: Thread, given: Sequence[int]) -> Value:
+    """Put the numbers that a request's new pieces were given in place of their provisional ones."""
+
+    def final(number: int) -> int:
+        if 0 <= number - FIRST_PROVISIONAL < len(given):
+            return given[number - FIRST_PROVISIONAL]
+        if 0 < number <= thread.last_message_piece or FIRST_OTHER_NUMBER < number <= thread.last_other_piece:
+            return number
+        raise InvalidRequest("A value refers to a piece that this thread does not have.", "pieces")
+
+    last = thread.last_message_piece
+    holes = [
+        msgspec.structs.replace(hole, runs=to_runs([n if 0 < n <= last else final(n) for n in from_runs(hole.runs)]))
+        for hole in value.holes
+    ]
+    return Value(value.type, value.data, holes, value.blob and final(value.blob))
+
+
+async def load_pieces(tx: Transaction, session: SessionRow, values: Iterable[Value]) -> dict[int, Raw]:
+    numbers = {number for value in values for number in value.piece_numbers()}
+    if not numbers:
+        return {}
+    if max(numbers) > FIRST_OTHER_NUMBER or session.bytes_at_most(len(numbers)) > LONG_WORK_BYTES:
+        tx.expect_long_work()
+    rows = await select_pieces(tx, session, f"position - $3, {PIECE_JSON}", numbers, session.origin)
+    return {number: Raw(stored) for number, stored in rows if stored is not None}
+
+
+async def select_pieces(
+    tx: Transaction, session: SessionRow, columns: str, numbers: Collection[int], *args: object
+) -> Sequence[Row]:
+    origin = session.origin
+    return await tx.fetch(
+        f"SELECT {columns} FROM pieces WHERE owner = $1 AND position = ANY($2)",
+        session.owner,
+        [origin + number for number in numbers],
+        *args,
+    )
+
+
+async def forget_message(tx: Transaction, session: SessionRow, entry_id: str) -> None:
+    """Take every version of a message out of every checkpoint."""
+    await tx.execute(
+        "UPDATE pieces SET body = NULL, held_by = NULL, digest = $4 "
+        "WHERE owner = $1 AND session = $2 AND message_id = ANY($3)",
+        session.owner,
+        session.number,
+        [entry_id, entry_id.partition(REPEAT_MARK)[0]],
+        b"",
+    )

@@ -1,0 +1,94 @@
+"""A thread's row, and how checkpoints and writes are packed into theirs."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from chatkeep.history.rows import SessionRow
+from chatkeep.model.checkpoints import Epoch, State, Write
+from chatkeep.storage import Transaction
+
+# Blobs and removals are numbered from here, so that they leave no gaps in the runs of messages.
+FIRST_OTHER_NUMBER = 50_000_000
+IN_NAMESPACE = "owner = $1 AND session = $2 AND namespace = $3"
+
+_decode_state = msgspec.msgpack.Decoder(State).decode
+_decode_writes = msgspec.msgpack.Decoder(list[Write]).decode
+
+
+class Thread(Struct):
+    session: SessionRow
+    last_message_piece: int = 0
+    last_other_piece: int = FIRST_OTHER_NUMBER
+    sweeps: int = 0
+    synced: str | None = None  # The checkpoint that the transcript last followed.
+
+    @property
+    def epoch(self) -> Epoch:
+        return Epoch(self.session.number, self.sweeps)
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.session.owner, self.session.number
+
+
+async def load_thread(tx: Transaction, session: SessionRow) -> Thread:
+    if not session.has_checkpoints:
+        return Thread(session)
+    rows = await tx.fetch(
+        "SELECT last_message_piece, last_other_piece, sweeps, synced FROM threads WHERE owner = $1 AND session = $2",
+        session.owner,
+        session.number,
+    )
+    return Thread(session, *rows[0])
+
+
+async def save_thread(tx: Transaction, thread: Thread) -> None:
+    if not thread.session.has_checkpoints:
+        await tx.execute("UPDATE sessions SET has_checkpoints = TRUE WHERE owner = $1 AND number = $2", *thread.key)
+    await tx.execute(
+        "INSERT INTO threads (owner, session, last_message_piece, last_other_piece, sweeps, synced) "
+        "VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (session) DO UPDATE "
+        "SET last_message_piece = $3, last_other_piece = $4, sweeps = $5, synced = $6",
+        *thread.key,
+        *msgspec.structs.astuple(thread)[1:],
+    )
+
+
+async def writes_of(tx: Transaction, thread: Thread, namespace: str, ids: Sequence[str]) -> dict[str, list[Write]]:
+    """By checkpoint, in the order that LangGraph applies them."""
+    found: dict[str, list[Write]] = {checkpoint_id: [] for checkpoint_id in ids}
+    for checkpoint_id, task_id, packed in await tx.fetch(
+        f"SELECT checkpoint_id, task_id, writes FROM checkpoint_writes "
+        f"WHERE {IN_NAMESPACE} AND checkpoint_id = ANY($4)",
+        *thread.key,
+        namespace,
+        list(ids),
+    ):
+        found[checkpoint_id] += unpack_writes(packed, task_id)
+    for writes in found.values():
+        writes.sort(key=lambda write: (write.task_path, write.task_id, write.index))
+    return found
+
+
+def pack(record: Any) -> bytes:
+    # A checkpoint is mostly channel names and padded version numbers, many times over.
+    return zlib.compress(msgspec.msgpack.encode(record), level=1, wbits=-12)
+
+
+def pack_writes(writes: Sequence[Write]) -> bytes:
+    return pack([msgspec.structs.replace(write, task_id="") for write in writes])  # The row has the task's id.
+
+
+def unpack_state(packed: bytes) -> State:
+    return _decode_state(zlib.decompress(packed, wbits=-12))
+
+
+def unpack_writes(packed: bytes, task_id: str) -> list[Write]:
+    writes = _decode_writes(zlib.decompress(packed, wbits=-12))
+    for write in writes:
+        write.task_id = task_id
+    return writes

@@ -1,0 +1,121 @@
+"""Storing a checkpoint, or the writes that wait on one. Sending the same update again changes nothing."""
+
+from itertools import groupby
+
+from msgspec.structs import astuple, replace
+
+from chatkeep.history.checkpoints.following import Parent, follow
+from chatkeep.history.checkpoints.pieces import renumber, store_pieces
+from chatkeep.history.checkpoints.rows import (
+    IN_NAMESPACE,
+    Thread,
+    load_thread,
+    pack,
+    pack_writes,
+    save_thread,
+    unpack_state,
+    unpack_writes,
+)
+from chatkeep.history.ownership import lock_session
+from chatkeep.history.rows import SessionRow
+from chatkeep.history.sessions import lock_or_create_session
+from chatkeep.model.callers import Owner
+from chatkeep.model.checkpoints import CheckpointUpdate, NewCheckpoint, Numbered, State, Write
+from chatkeep.model.errors import Gone, SessionNotFound, StalePieces
+from chatkeep.model.sessions import NewSession
+from chatkeep.storage import Database, Transaction
+
+
+async def save_update(db: Database, owner: Owner, session_id: str, update: CheckpointUpdate) -> Numbered:
+    async def write(tx: Transaction) -> Numbered:
+        thread = await load_thread(tx, await _lock_session(tx, owner, session_id, update))
+        if update.epoch is not None and update.epoch.sweeps not in (None, thread.sweeps):
+            raise StalePieces("The thread has been pruned, so its piece numbers no longer hold. Send the pieces.")
+        before = astuple(thread)[1:]
+        numbers = await store_pieces(tx, thread, update.pieces)
+        if new := update.checkpoint:
+            values = {channel: renumber(value, thread, numbers) for channel, value in new.state.values.items()}
+            await _save_checkpoint(tx, thread, update, new, replace(new.state, values=values))
+        writes = [replace(one, value=renumber(one.value, thread, numbers)) for one in update.writes]
+        for task_id, of_task in groupby(writes, lambda one: one.task_id):
+            await _save_writes(tx, thread, update, task_id, list(of_task))
+        if astuple(thread)[1:] != before or not thread.session.has_checkpoints:
+            await save_thread(tx, thread)
+        return Numbered(thread.epoch, numbers)
+
+    return await db.write(write)
+
+
+async def _lock_session(tx: Transaction, owner: Owner, session_id: str, update: CheckpointUpdate) -> SessionRow:
+    if update.epoch is None:
+        # A run's first writes can arrive before its first checkpoint, so either may make the session.
+        created_at = update.checkpoint.created_at if update.checkpoint else None
+        return await lock_or_create_session(tx, owner, NewSession(session_id, created_at=created_at))
+    try:
+        session = await lock_session(tx, owner, session_id)
+    except SessionNotFound:
+        raise _gone() from None
+    if session.number != update.epoch.session:
+        raise _gone()
+    return session
+
+
+async def _save_checkpoint(
+    tx: Transaction, thread: Thread, update: CheckpointUpdate, new: NewCheckpoint, state: State
+) -> None:
+    session, place = thread.session, (*thread.key, update.namespace)
+    rows = await tx.fetch(
+        f"SELECT id, tip_seq, state FROM checkpoints WHERE {IN_NAMESPACE} AND id = ANY($4)",
+        *place,
+        [update.checkpoint_id, new.parent_id or update.checkpoint_id],
+    )
+    stored = {row[0]: row for row in rows}
+    if update.checkpoint_id in stored:
+        sql = f"UPDATE checkpoints SET state = $5 WHERE {IN_NAMESPACE} AND id = $4"
+        await tx.execute(sql, *place, update.checkpoint_id, pack(state))
+        return
+    parent = stored.get(new.parent_id)
+    if parent is None and new.parent_id is not None and new.needs_parent:
+        raise _gone()
+    if not update.namespace:  # A subgraph's messages reach the transcript when the graph takes them.
+        await follow(tx, thread, new, state, Parent(parent[0], parent[1], unpack_state(parent[2])) if parent else None)
+        thread.synced = update.checkpoint_id
+    await tx.execute(
+        "INSERT INTO checkpoints (owner, session, namespace, id, parent_id, run_id, tip_seq, is_hidden, state) "
+        "VALUES ($1, $2, $3, $4, $5, $6, $7, FALSE, $8)",
+        *place,
+        update.checkpoint_id,
+        new.parent_id,
+        new.run_id,
+        session.head - session.origin if session.head else 0,
+        pack(state),
+    )
+
+
+async def _save_writes(
+    tx: Transaction, thread: Thread, update: CheckpointUpdate, task_id: str, new: list[Write]
+) -> None:
+    task = (*thread.key, update.namespace, update.checkpoint_id, task_id)
+    of_task = f"{IN_NAMESPACE} AND checkpoint_id = $4 AND task_id = $5"
+    if await tx.execute(
+        "INSERT INTO checkpoint_writes (owner, session, namespace, checkpoint_id, task_id, writes) "
+        "VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+        *task,
+        _merged([], new),
+    ):
+        return
+    [(packed,)] = await tx.fetch(f"SELECT writes FROM checkpoint_writes WHERE {of_task}", *task)
+    merged = _merged(unpack_writes(packed, task_id), new)
+    await tx.execute(f"UPDATE checkpoint_writes SET writes = $6 WHERE {of_task}", *task, merged)
+
+
+def _merged(stored: list[Write], new: list[Write]) -> bytes:
+    by_index = {write.index: write for write in stored}
+    for write in new:
+        if write.index < 0 or write.index not in by_index:
+            by_index[write.index] = write
+    return pack_writes(list(by_index.values()))
+
+
+def _gone() -> Gone:
+    return Gone("The thread, or the checkpoint that this one follows, has been deleted.")

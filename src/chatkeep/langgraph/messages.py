@@ -1,0 +1,170 @@
+"""One message to and from its piece. A turn does this for the whole history, so the usual case is kept lean."""
+
+import base64
+import hashlib
+import json
+from typing import Any, NamedTuple
+
+import msgspec
+from langchain_core import messages as lc
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from msgspec import Raw
+
+from chatkeep.formats.chat import ROLES
+from chatkeep.model.checkpoints import NewPiece
+from chatkeep.model.errors import InvalidRequest
+from chatkeep.model.names import check_id
+
+_CLASSES: dict[str, type[lc.BaseMessage]] = {
+    kind.model_fields["type"].default: kind
+    for kind in (
+        *(lc.HumanMessage, lc.AIMessage, lc.SystemMessage, lc.ToolMessage, lc.FunctionMessage, lc.ChatMessage),
+        *(lc.AIMessageChunk, lc.RemoveMessage),
+    )
+}
+_FIELDS = {name: kind.model_fields.keys() for name, kind in _CLASSES.items()}
+PLAIN_CLASSES = frozenset(_CLASSES.values())
+_SHORTHAND_CLASSES: dict[str, type[lc.BaseMessage]] = {
+    "user": lc.HumanMessage,
+    "human": lc.HumanMessage,
+    "assistant": lc.AIMessage,
+    "ai": lc.AIMessage,
+    "system": lc.SystemMessage,
+}
+_DICT_ROLES = (*ROLES, "human", "ai")
+_SHOWN_FIELDS = (
+    "content",
+    "id",
+    "name",
+    "role",
+    "tool_calls",
+    "invalid_tool_calls",
+    "tool_call_id",
+    "response_metadata",
+)
+_EXACT_KEY = "chatkeep_exact"
+_NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
+_encode = msgspec.json.Encoder().encode
+
+
+class Form(NamedTuple):
+    """A message as it stands now. Graphs change messages in place, so only its content can tell if it is new."""
+
+    id: object
+    content: bytes
+    exact_type: str | None = None  # Set where `content` is the serializer's, because JSON would lose something.
+
+
+def is_message(value: object) -> bool:
+    if isinstance(value, dict):
+        if "role" in value:
+            return (
+                isinstance(value["role"], str)
+                and value["role"] in _DICT_ROLES
+                and ("content" in value or "tool_calls" in value)
+            )
+        return "id" in value and "content" in value and isinstance(value.get("type"), str) and value["type"] in _CLASSES
+    return isinstance(value, lc.BaseMessage)
+
+
+def expand_shorthand(message: Any) -> lc.BaseMessage | None:
+    """The message that `add_messages` will make of a plain input dict, so that the two share one piece."""
+    if type(message) is not dict or message.keys() != {"role", "content", "id"}:
+        return None
+    kind = _SHORTHAND_CLASSES.get(message["role"])
+    is_plain = isinstance(message["id"], str) and type(message["content"]) is str
+    return kind(content=message["content"], id=message["id"]) if kind and is_plain else None
+
+
+def quick_form(message: Any) -> tuple[object, bytes] | None:
+    """Its id and JSON, if it may be plain data. `is_plain` settles that, once, before it is stored."""
+    fields = message if type(message) is dict else None
+    if type(message) in PLAIN_CLASSES and not message.__pydantic_extra__:
+        fields = message.__dict__
+    try:
+        return None if fields is None else (fields.get("id"), _encode(fields))
+    except _NOT_JSON:
+        return None
+
+
+def is_plain(message: Any, content: bytes) -> bool:
+    try:
+        return bool(msgspec.json.decode(content) == (message if isinstance(message, dict) else message.__dict__))
+    except _NOT_JSON:
+        return False
+
+
+def exact_form(message: Any, serde: SerializerProtocol) -> Form:
+    exact_type, content = serde.dumps_typed(message)
+    return Form(message.get("id") if isinstance(message, dict) else message.id, content, exact_type)
+
+
+def to_piece(message: Any, form: Form, occurrence: int) -> NewPiece:
+    """`occurrence` tells apart equal messages that have no id."""
+    is_dict = isinstance(message, dict)
+    content = form.content
+    if form.exact_type is not None:
+        fields = (
+            message if is_dict else {name: getattr(message, name) for name in _SHOWN_FIELDS if hasattr(message, name)}
+        )
+        content = _as_much_as_is_json(fields)
+    if not is_dict:
+        content = b'{"type":%b,"data":%b}' % (_encode(message.type), content)
+    if form.exact_type is not None:
+        exact = _encode([form.exact_type, form.content])
+        content = b'%b,"%b":%b}' % (content[:-1], _EXACT_KEY.encode(), exact)
+    is_anonymous = not (isinstance(form.id, str) and form.id)
+    return NewPiece(
+        Raw(content),
+        "chat" if is_dict else "removal" if message.type == "remove" else "langchain",
+        id=f"{_made_up_id(form.content)}_{occurrence}" if is_anonymous else _usable_id(str(form.id)),
+        is_anonymous=is_anonymous,
+    )
+
+
+def from_piece(piece: dict[str, Any], serde: SerializerProtocol) -> tuple[Any, bytes]:
+    """Return a new message, and the content of its form."""
+    stored = piece["message"]
+    if _EXACT_KEY in stored:
+        exact_type, encoded = stored[_EXACT_KEY]
+        content = base64.b64decode(encoded)
+        return serde.loads_typed((exact_type, content)), content
+    if piece.get("format", "chat") == "chat":
+        return stored, _encode(stored)
+    fields = stored["data"]
+    kind = _CLASSES[stored["type"]]
+    if fields.keys() != _FIELDS[stored["type"]]:  # Written by another version of LangChain.
+        return kind(**fields), _encode(fields)
+    # It was valid when it was stored. Validating it again would be most of the cost of a turn.
+    message = kind.__new__(kind)
+    message.__setstate__(
+        {
+            "__dict__": fields,
+            "__pydantic_extra__": {},
+            "__pydantic_fields_set__": set(fields),
+            "__pydantic_private__": None,
+        }
+    )
+    return message, _encode(fields)
+
+
+def _as_much_as_is_json(fields: dict[Any, Any]) -> bytes:
+    members = []
+    for name, value in fields.items():
+        try:
+            members.append(f"{json.dumps(str(name))}:{json.dumps(value, default=str, allow_nan=False)}")
+        except _NOT_JSON:
+            members.append(f"{json.dumps(str(name))}:null")
+    return f"{{{','.join(members)}}}".encode()
+
+
+def _usable_id(message_id: str) -> str:
+    try:
+        check_id(message_id, "id")
+    except InvalidRequest:
+        return _made_up_id(message_id.encode(errors="backslashreplace"))
+    return message_id
+
+
+def _made_up_id(content: bytes) -> str:
+    return f"msg_{hashlib.sha256(content).hexdigest()[:24]}"

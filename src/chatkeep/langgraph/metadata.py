@@ -1,0 +1,30 @@
+"""What of a run's config is kept with its checkpoints.
+
+LangGraph's own savers copy every plain value of `configurable`, keys and passwords included. No list of
+names can say what is secret, so only ids are kept, and what the program asks for by name.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import get_serializable_checkpoint_metadata
+
+_SECRET_NAME = re.compile(
+    r"api.?key|access.?key|private.?key|secret|passw|token$|authorization|credential|cookie", re.IGNORECASE
+)
+
+
+def metadata_to_keep(config: RunnableConfig, metadata: Any, named: Collection[str]) -> dict[str, Any]:
+    configurable: Mapping[str, Any] = config.get("configurable", {})
+
+    def is_kept(name: str) -> bool:
+        if name in named:
+            return True
+        # LangChain also copies `configurable` into the config's metadata.
+        is_setting = name in configurable and name not in metadata
+        return not _SECRET_NAME.search(name) and (not is_setting or name.endswith("_id"))
+
+    everything = get_serializable_checkpoint_metadata(config, metadata)
+    return {name: value for name, value in everything.items() if is_kept(name)}

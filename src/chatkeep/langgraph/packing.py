@@ -1,0 +1,203 @@
+"""Cutting the messages out of a graph's values, and putting them back."""
+
+import base64
+import copy
+import dataclasses
+import hashlib
+import zlib
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import msgspec
+import pydantic
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.types import Send
+from msgspec import Raw
+
+from chatkeep.client.requests import decode_answer
+from chatkeep.langgraph import messages
+from chatkeep.langgraph.messages import Form, is_message
+from chatkeep.model.checkpoints import FIRST_PROVISIONAL, Hole, NewPiece, Value, from_runs, to_runs
+
+# The numbers of the pieces that a thread is known to have. A key is made from a hash, so it holds no text.
+Known = dict[Hashable, int]
+Path = list[str | int]
+
+_LARGEST_INLINE_BYTES = 256
+# Messages are looked for only so deep and so wide, to keep a large document in the state from being walked.
+_DEEPEST_PATH = 6
+_WIDEST = 200
+
+
+class Packer:
+    """Packs the values of one request, and gathers the pieces that the thread is not known to have."""
+
+    def __init__(self, serde: SerializerProtocol, known: Known) -> None:
+        self.pieces: list[NewPiece] = []
+        self.provisional: Known = {}
+        self._serde = serde
+        self._known = known
+        self._holes: list[Hole] = []
+        self._is_input = False
+
+    def pack(self, value: Any, *, is_input: bool) -> Value:
+        self._holes, self._is_input = [], is_input
+        value_type, data = self._serde.dumps_typed(self._hollow(value, []))
+        if len(data) <= _LARGEST_INLINE_BYTES:
+            return Value(value_type, bytes(data), self._holes)
+        digest = hashlib.sha256(data).hexdigest()[:32]
+        number = self._find(digest)
+        if number is None:
+            blob = Raw(msgspec.json.encode(zlib.compress(data, level=1)))
+            number = self._add(digest, NewPiece(blob, "blob", id=digest))
+        return Value(value_type, b"", self._holes, number)
+
+    def _hollow(self, value: Any, path: Path) -> Any:
+        """The value without its messages. The value itself is never changed."""
+        if is_message(value):
+            self._cut([value], path, None)
+            return []
+        if len(path) >= _DEEPEST_PATH or isinstance(value, str | int | float | type):
+            return value
+        if type(value) in (list, tuple):
+            return self._hollow_list(value, path)
+        if isinstance(value, dict) and len(value) <= _WIDEST:
+            changes = self._hollow_members({k: v for k, v in value.items() if type(k) in (str, int)}, path)
+            return value | changes if changes else value
+        if isinstance(value, pydantic.BaseModel):  # Only whole lists: anything else would fail its validation.
+            lists = {name: item for name, item in value if type(item) is list and all(map(is_message, item))}
+            return value.model_copy(update=changes) if (changes := self._hollow_members(lists, path)) else value
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            lists = {name: item for name, item in value._asdict().items() if type(item) is list}
+            return value._replace(**self._hollow_members(lists, path))  # type: ignore[attr-defined]
+        if isinstance(value, Send) or dataclasses.is_dataclass(value):
+            names = ["arg"] if isinstance(value, Send) else [field.name for field in dataclasses.fields(value)]
+            if changes := self._hollow_members({n: getattr(value, n) for n in names if n[0] != "_"}, path):
+                value = copy.copy(value)
+                for name, hollow in changes.items():
+                    object.__setattr__(value, name, hollow)
+        return value
+
+    def _hollow_members(self, members: dict[Any, Any], path: Path) -> dict[Any, Any]:
+        hollowed = ((name, item, self._hollow(item, [*path, name])) for name, item in members.items())
+        return {name: hollow for name, item, hollow in hollowed if hollow is not item}
+
+    def _hollow_list(self, items: Sequence[Any], path: Path) -> Any:
+        if len(items) > _WIDEST and not any(
+            is_message(item) or isinstance(item, Send) for item in (items[0], items[-1])
+        ):
+            return items
+        holes_before = len(self._holes)
+        rest: list[Any] = []
+        run: list[Any] = []
+        for item in items:
+            if type(item) in messages.PLAIN_CLASSES or is_message(item):
+                run.append(item)
+                continue
+            self._cut(run, path, len(rest))
+            run = []
+            rest.append(self._hollow(item, [*path, len(rest)]))
+        self._cut(run, path, len(rest))
+        return rest if len(self._holes) > holes_before else items
+
+    def _cut(self, run: list[Any], path: Path, index: int | None) -> None:
+        if not run:
+            return
+        numbers, roles = [], {}
+        repeats: Counter[Hashable] = Counter()
+        known = self._known
+        for place, message in enumerate(run):
+            if self._is_input and (expanded := messages.expand_shorthand(message)):
+                roles[place], message = message["role"], expanded
+            quick = messages.quick_form(message)
+            if quick and type(quick[0]) is str and (number := known.get((quick[0], hash(quick[1])))):
+                numbers.append(number)
+            else:
+                numbers.append(self._number_of(message, quick, repeats))
+        self._holes.append(Hole(path, index, to_runs(numbers), roles))
+
+    def _number_of(self, message: Any, quick: tuple[object, bytes] | None, repeats: Counter[Hashable]) -> int:
+        form = (
+            Form(*quick)
+            if quick and messages.is_plain(message, quick[1])
+            else messages.exact_form(message, self._serde)
+        )
+        key, occurrence = _key_of(form.id, form.content, repeats)
+        return self._find(key) or self._add(key, messages.to_piece(message, form, occurrence))
+
+    def _find(self, key: Hashable) -> int | None:
+        return self._known.get(key) or self.provisional.get(key)
+
+    def _add(self, key: Hashable, piece: NewPiece) -> int:
+        self.provisional[key] = FIRST_PROVISIONAL + len(self.pieces)
+        self.pieces.append(piece)
+        return self.provisional[key]
+
+
+class Unpacker:
+    """Unpacks the values of one answer, and notes which pieces the thread has."""
+
+    def __init__(self, serde: SerializerProtocol, pieces: dict[int, Raw]) -> None:
+        self.known: Known = {}
+        self._serde = serde
+        self._pieces = pieces
+
+    def unpack(self, packed: Value) -> Any:
+        data = packed.data
+        if packed.blob:
+            data = zlib.decompress(base64.b64decode(decode_answer(self._pieces[packed.blob])["message"]))
+            self.known[hashlib.sha256(data).hexdigest()[:32]] = packed.blob
+        top = [self._serde.loads_typed((packed.type, data))]
+        # Paths count places in the hollow lists, so all are followed before any list is filled.
+        targets = [_follow(top, [0, *hole.path][: None if hole.index is not None else -1]) for hole in packed.holes]
+        for hole, target in sorted(zip(packed.holes, targets, strict=True), key=lambda pair: -(pair[0].index or 0)):
+            found = self._messages_of(hole)
+            if hole.index is not None:
+                target[hole.index : hole.index] = found
+            elif found:  # In place of a deleted message stays an empty list, which reducers take for no update.
+                _put(target, hole.path[-1] if hole.path else 0, found[0])
+        return top[0]
+
+    def _messages_of(self, hole: Hole) -> list[Any]:
+        numbers = from_runs(hole.runs)
+        places = [place for place, number in enumerate(numbers) if number in self._pieces]
+        stored = decode_answer(b"[%b]" % b",".join([self._pieces[numbers[place]] for place in places]))
+        found = []
+        repeats: Counter[Hashable] = Counter()
+        for place, piece in zip(places, stored, strict=True):
+            message, content = messages.from_piece(piece, self._serde)
+            message_id = message.get("id") if type(message) is dict else message.id
+            self.known.setdefault(_key_of(message_id, content, repeats)[0], numbers[place])
+            if hole.roles and place in hole.roles:
+                message = {"role": hole.roles[place], "content": message.content, "id": message.id}
+            found.append(message)
+        return found
+
+
+def _key_of(message_id: object, content: bytes, repeats: Counter[Hashable]) -> tuple[Hashable, int]:
+    """Also return how many equal messages without an id came before it in its list."""
+    if isinstance(message_id, str) and message_id:
+        return (message_id, hash(content)), 0
+    occurrence = repeats[content]
+    repeats[content] += 1
+    return (occurrence, hash(content)), occurrence
+
+
+def _follow(value: Any, path: Sequence[Any]) -> Any:
+    for step in path:
+        value = value[step] if isinstance(value, dict | list) else getattr(value, _public(step))
+    return value
+
+
+def _put(target: Any, step: Any, message: Any) -> None:
+    if isinstance(target, dict | list):
+        target[step] = message
+    else:
+        object.__setattr__(target, _public(step), message)
+
+
+def _public(step: str | int) -> str:
+    if not isinstance(step, str) or step.startswith("_"):
+        raise ValueError("A stored value has a path that Chatkeep would not have written.")
+    return step

@@ -1,0 +1,125 @@
+"""Sending a thread's updates, and remembering enough about it to send each message only once."""
+
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+
+import msgspec
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from chatkeep.api import checkpoints
+from chatkeep.client.caller import Caller
+from chatkeep.langgraph.packing import Known, Packer
+from chatkeep.model import limits
+from chatkeep.model.checkpoints import CheckpointUpdate, Epoch, NewPiece, Numbered
+from chatkeep.model.errors import Gone, StalePieces
+
+_log = logging.getLogger("chatkeep")
+
+_MOST_THREADS = 50_000
+_MOST_KNOWN_PIECES = 200_000
+_MOST_DROPPED_CHECKPOINTS = 10_000
+_BYTES_PER_REQUEST = 12 * limits.MIB
+
+ThreadKey = tuple[str | None, str]  # A user, and a thread's id.
+
+
+class Threads:
+    """Forgetting costs only time: the store recognises a piece that it is sent again."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._epochs: OrderedDict[ThreadKey, Epoch] = OrderedDict()
+        self._known: OrderedDict[tuple[ThreadKey, Epoch], Known] = OrderedDict()
+        self._known_pieces = 0
+        self._dropped: OrderedDict[tuple[ThreadKey, str], None] = OrderedDict()
+
+    def learn(self, thread: ThreadKey, epoch: Epoch, pieces: Known, *, afresh: bool = False) -> None:
+        with self._lock:
+            self._epochs.pop(thread, None)
+            self._epochs[thread] = epoch
+            known = self._known.pop((thread, epoch), {})
+            self._known_pieces -= len(known) + bool(known)
+            if afresh:
+                known = pieces
+            else:
+                known.update(pieces)
+            if known:
+                self._known[thread, epoch] = known
+                self._known_pieces += len(known) + 1
+            while self._known_pieces > _MOST_KNOWN_PIECES and len(self._known) > 1:
+                self._known_pieces -= len(self._known.popitem(last=False)[1]) + 1
+            if len(self._epochs) > _MOST_THREADS:
+                self._epochs.popitem(last=False)
+
+    def knows(self, thread: ThreadKey, epoch: Epoch) -> bool:
+        return self._epochs.get(thread) == epoch and (thread, epoch) in self._known
+
+    def forget(self, thread: ThreadKey) -> None:
+        with self._lock:
+            self._epochs.pop(thread, None)
+
+    async def save(
+        self,
+        caller: Caller,
+        thread_id: str,
+        serde: SerializerProtocol,
+        build: Callable[[Packer], CheckpointUpdate],
+        *,
+        root_checkpoint_id: str,
+        starts_thread: bool,
+    ) -> None:
+        """An update from a run whose thread has been deleted is dropped, as if it had come just before that."""
+        thread = (caller.user, thread_id)
+        if (thread, root_checkpoint_id) in self._dropped:
+            return
+        while True:
+            epoch = self._epochs.get(thread)
+            packer = Packer(serde, self._known.get((thread, epoch), {}) if epoch else {})
+            update = build(packer)
+            update.epoch, update.pieces = epoch, _first_batch(packer.pieces)
+            is_whole = len(update.pieces) == len(packer.pieces)
+            try:
+                numbered = await _send(caller, thread_id, update if is_whole else _pieces_only(update))
+            except StalePieces:
+                assert epoch is not None
+                self.learn(thread, Epoch(epoch.session, None), {})
+                continue
+            except Gone:
+                if starts_thread and epoch is not None:
+                    self.forget(thread)
+                    continue
+                self._drop(thread, root_checkpoint_id)
+                return
+            self.learn(thread, numbered.epoch, dict(zip(packer.provisional, numbered.numbers, strict=False)))
+            if is_whole:
+                return
+
+    def _drop(self, thread: ThreadKey, checkpoint_id: str) -> None:
+        _log.warning("A run's checkpoint was not stored, because its thread or its parent had been deleted.")
+        with self._lock:
+            self._dropped[thread, checkpoint_id] = None
+            if len(self._dropped) > _MOST_DROPPED_CHECKPOINTS:
+                self._dropped.popitem(last=False)
+
+
+async def _send(caller: Caller, thread_id: str, update: CheckpointUpdate) -> Numbered:
+    body = msgspec.json.encode(update)
+    return msgspec.json.decode(
+        await caller.send(checkpoints.save_checkpoint, {"session_id": thread_id}, body=body), type=Numbered
+    )
+
+
+def _first_batch(pieces: list[NewPiece]) -> list[NewPiece]:
+    """As many as fit one request. A long history goes ahead of its checkpoint, a batch at a time."""
+    size = 0
+    for count, piece in enumerate(pieces):
+        size += len(piece.message)
+        if count and (count == limits.MESSAGES_PER_APPEND or size > _BYTES_PER_REQUEST):
+            return pieces[:count]
+    return pieces
+
+
+def _pieces_only(update: CheckpointUpdate) -> CheckpointUpdate:
+    return msgspec.structs.replace(update, checkpoint=None, writes=[])

@@ -1,0 +1,217 @@
+"""LangGraph checkpoints as Chatkeep keeps them.
+
+A checkpoint's values are bytes that the server never decodes, with holes where their messages were. Each
+message, and each large value, is a numbered piece that is stored once however many checkpoints hold it.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct, field
+
+from chatkeep.model import limits
+from chatkeep.model.errors import InvalidRequest, LimitExceeded
+from chatkeep.model.names import Id, check_id, check_ids, check_no_nul
+from chatkeep.model.pages import PageQuery, RowId
+from chatkeep.model.times import ZonedTime
+
+# A request calls its own new pieces by this plus their index, until the store has numbered them.
+FIRST_PROVISIONAL = 10**9
+_MOST_PIECES_REFERRED_TO = 5_000_000
+_NAME_BYTES = 2000  # PostgreSQL's limit on an index row is about 2,700.
+
+Namespace = Annotated[str, Meta(description="The subgraph; empty for the graph itself.")]
+Runs = Annotated[
+    list[tuple[int, Annotated[int, Meta(ge=1)]]],
+    Meta(description="Piece numbers, as runs of (distance from the end of the last run, length)."),
+]
+
+
+def to_runs(numbers: Iterable[int]) -> Runs:
+    runs: Runs = []
+    first = end = end_before = 0
+    for number in numbers:
+        if number != end:
+            if end:
+                runs.append((first - end_before, end - first))
+            first, end_before = number, end
+        end = number + 1
+    return [*runs, (first - end_before, end - first)] if end else []
+
+
+def from_runs(runs: Runs) -> list[int]:
+    numbers: list[int] = []
+    end = 0
+    for distance, length in runs:
+        end += distance + length
+        numbers += range(end - length, end)
+    return numbers
+
+
+class Hole(Struct, array_like=True):
+    """Where messages belong in a value: in the list at `path` from `index` on or, with no index, at `path` itself."""
+
+    path: list[str | int]
+    index: int | None
+    runs: Runs
+    # The messages that were given as `{"role", "content", "id"}`, by place, with the role as it was spelled.
+    roles: dict[int, str] = field(default_factory=dict)
+
+
+class Value(Struct, array_like=True):
+    """What LangGraph's serializer made of a value. The bytes of a large one are in the piece `blob`."""
+
+    type: str
+    data: bytes
+    holes: list[Hole] = field(default_factory=list)
+    blob: int = 0
+
+    def message_numbers(self) -> list[int]:
+        return [number for hole in self.holes for number in from_runs(hole.runs)]
+
+    def piece_numbers(self) -> list[int]:
+        return self.message_numbers() + ([self.blob] if self.blob else [])
+
+
+class Piece(Struct):
+    """`message` is a message in that format, or base64 text for a blob."""
+
+    message: Raw
+    format: Literal["chat", "langchain", "removal", "blob"] = "chat"
+
+
+class NewPiece(Piece, kw_only=True, forbid_unknown_fields=True):
+    id: Annotated[Id, Meta(description="The message's id, or the one that a removal names, or a blob's hash.")]
+    is_anonymous: Annotated[bool, Meta(description="It had no id, so a repeat of it is a new message.")] = False
+
+    def __post_init__(self) -> None:
+        check_id(self.id, "pieces.id")
+
+
+class State(Struct, array_like=True):
+    """A checkpoint's content. `delta_channels` are those that it leaves to be rebuilt from its ancestors."""
+
+    frame: Value
+    metadata: Value
+    values: dict[str, Value]
+    delta_channels: list[str]
+
+
+class Write(Struct, array_like=True):
+    task_id: str
+    task_path: str
+    index: Annotated[int, Meta(description="The first write at an index stays, unless the index is negative.")]
+    channel: str
+    value: Value
+
+
+class NewCheckpoint(Struct, forbid_unknown_fields=True):
+    created_at: ZonedTime
+    state: State
+    parent_id: Id | None = None
+    run_id: Id | None = None
+    transcript_channel: Annotated[str | None, Meta(description="The channel that holds the conversation.")] = None
+    changes_transcript: bool = True
+    needs_parent: Annotated[bool, Meta(description="Refuse with 410 if the parent has been deleted.")] = True
+
+    def __post_init__(self) -> None:
+        check_ids(parent_id=self.parent_id, run_id=self.run_id)
+
+
+class Epoch(Struct, frozen=True):
+    """Piece numbers hold for one session, until its next sweep of unused pieces."""
+
+    session: RowId
+    sweeps: Annotated[RowId | None, Meta(description="Null in an update that refers to no stored piece.")]
+
+
+class CheckpointUpdate(Struct, forbid_unknown_fields=True):
+    """A checkpoint, or writes that wait on one, with the pieces that the store may lack."""
+
+    checkpoint_id: Id
+    namespace: Namespace = ""
+    epoch: Annotated[Epoch | None, Meta(description="Refuse with 410 if this session has been deleted.")] = None
+    pieces: Annotated[list[NewPiece], Meta(max_length=limits.MESSAGES_PER_APPEND)] = field(default_factory=list)
+    checkpoint: NewCheckpoint | None = None
+    writes: list[Write] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        check_id(self.checkpoint_id, "checkpoint_id")
+        check_no_nul(self.namespace, "namespace")
+        for write in self.writes:
+            check_id(write.task_id, "task_id")
+        longest_task = max((write.task_id for write in self.writes), key=len, default="")
+        if len((self.namespace + self.checkpoint_id + longest_task).encode()) > _NAME_BYTES:
+            raise LimitExceeded(f"namespace and the ids are too long; the limit is {_NAME_BYTES} bytes.", "namespace")
+        lengths = (length for value in self.values() for hole in value.holes for _, length in hole.runs)
+        if sum(lengths) > _MOST_PIECES_REFERRED_TO:
+            raise LimitExceeded(f"A checkpoint can refer to up to {_MOST_PIECES_REFERRED_TO} messages.", "checkpoint")
+        state = self.checkpoint.state if self.checkpoint else None
+        if state and any(value.holes or value.blob for value in (state.frame, state.metadata)):
+            raise InvalidRequest("A checkpoint's frame and metadata cannot refer to pieces.", "checkpoint")
+
+    def values(self) -> Iterator[Value]:
+        yield from self.checkpoint.state.values.values() if self.checkpoint else ()
+        yield from (write.value for write in self.writes)
+
+
+class Numbered(Struct):
+    epoch: Epoch
+    numbers: Annotated[list[int], Meta(description="The number of each piece that was sent.")]
+
+
+class Checkpoint(Struct):
+    id: str
+    parent_id: str | None
+    state: State
+    writes: list[Write]
+
+
+class Checkpoints(Struct):
+    """Checkpoints with the pieces that they hold. Those of deleted messages are left out."""
+
+    epoch: Epoch
+    checkpoints: list[Checkpoint]
+    pieces: Annotated[dict[int, Raw], Meta(description="By number, objects with `message` and `format`.")]
+
+
+class CheckpointQuery(Struct, forbid_unknown_fields=True):
+    namespace: Namespace = ""
+    checkpoint_id: Annotated[Id | None, Meta(description="By default, the latest.")] = None
+    history_of: Annotated[
+        dict[str, str],
+        Meta(description="`history_of[0]=channel`: give instead the ancestors that these channels are rebuilt from."),
+    ] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_no_nul(self.namespace, "namespace")
+        check_ids(checkpoint_id=self.checkpoint_id)
+
+
+class HeaderQuery(PageQuery, kw_only=True):
+    session_id: Id | None = None
+    namespace: Namespace | None = None
+    checkpoint_id: Id | None = None
+    before: Annotated[Id | None, Meta(description="Only checkpoints whose ids sort before this.")] = None
+
+    def __post_init__(self) -> None:
+        check_no_nul(self.namespace or "", "namespace")
+        check_ids(session_id=self.session_id, checkpoint_id=self.checkpoint_id, before=self.before)
+
+
+class CheckpointHeader(Struct):
+    session_id: str
+    namespace: str
+    id: str
+    metadata: Value
+
+
+class Pruning(Struct, forbid_unknown_fields=True):
+    keep: Annotated[Literal["latest", "none"], Meta(description="What to keep of each namespace.")] = "latest"
+
+
+class ThreadCopy(Struct, forbid_unknown_fields=True):
+    id: Id | None = None
+
+    def __post_init__(self) -> None:
+        check_ids(id=self.id)
