@@ -1,14 +1,19 @@
 """The server's options."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
 from chatkeep.model.callers import DEFAULT_APP
-from chatkeep.model.errors import ConfigurationError
+from chatkeep.model.errors import ConfigurationError, InvalidRequest
+from chatkeep.model.names import check_name
 
 _SHORTEST_SECRET_BYTES = {"HS256": 32, "HS384": 48, "HS512": 64}  # RFC 7518, section 3.2
 _PUBLIC_KEY_ALGORITHMS = {f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)} | {"EdDSA"}
+_WEB_URL = re.compile(r"https?://([\w.-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]+)?([/?]\S*)?")
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s*A-Z]+/?")
+_LONGEST_TIMEOUT_SECONDS = 86_400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +32,7 @@ class JwtSettings:
             raise ConfigurationError("JWT sign-in needs one of --jwt-jwks-url and --jwt-secret, and not both.")
         if not self.issuer or not self.audience:
             raise ConfigurationError("JWT sign-in needs --jwt-issuer and --jwt-audience.")
-        if self.jwks_url and not self.jwks_url.startswith(("https://", "http://")):
+        if self.jwks_url and not _WEB_URL.fullmatch(self.jwks_url):
             raise ConfigurationError("--jwt-jwks-url must be an https:// or http:// URL.")
         allowed = set(_SHORTEST_SECRET_BYTES) if self.secret else _PUBLIC_KEY_ALGORITHMS
         if not allowed.issuperset(self.pinned_algorithms):
@@ -36,6 +41,10 @@ class JwtSettings:
             shortest = max(_SHORTEST_SECRET_BYTES[name] for name in self.pinned_algorithms)
             if len(self.secret.encode()) < shortest:
                 raise ConfigurationError(f"--jwt-secret must have at least {shortest} bytes.")
+        try:
+            check_name(self.app, "--jwt-app")
+        except InvalidRequest as error:
+            raise ConfigurationError(error.message) from None
 
     @property
     def pinned_algorithms(self) -> list[str]:
@@ -54,3 +63,9 @@ class Settings:
     def __post_init__(self) -> None:
         if self.retention is not None and self.retention <= timedelta(0):
             raise ConfigurationError("--retention must be longer than zero. Leave it out to keep everything.")
+        if self.max_requests < 1 or (self.rate_limit is not None and self.rate_limit < 1):
+            raise ConfigurationError("--max-requests and --rate-limit must be 1 or more.")
+        if not 0 < self.client_timeout <= _LONGEST_TIMEOUT_SECONDS:
+            raise ConfigurationError(f"--client-timeout must be above 0 and at most {_LONGEST_TIMEOUT_SECONDS}.")
+        if not all(map(_ORIGIN.fullmatch, self.cors_origins)):
+            raise ConfigurationError("Each --cors-origin is * or an origin in lower case, such as https://example.com.")

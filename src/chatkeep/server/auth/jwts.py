@@ -45,39 +45,41 @@ class JwtVerifier:
             # The leeway is for tokens from a clock that runs ahead. It must not lengthen a token's life.
             if float(claims["exp"]) <= time.time():
                 raise jwt.ExpiredSignatureError("it has expired")
-        except (jwt.PyJWTError, TypeError, OverflowError) as error:
-            raise Unauthenticated(f"The token was refused: {str(error)[:200].rstrip('.')}.") from None
+        except (jwt.PyJWTError, TypeError, ValueError, OverflowError) as error:
+            reason = str(error)[:200].encode(errors="replace").decode()  # It can quote half a character of the token.
+            raise Unauthenticated(f"The token was refused: {reason.rstrip('.')}.") from None
         apps = claims.get(settings.app_claim) if settings.app_claim else settings.app
+        names = {_name(app, settings.app_claim) for app in (apps if apps and isinstance(apps, list) else [apps])}
         return Grant(
             "jwt",
             _name(claims.get(settings.user_claim), settings.user_claim),
-            tuple(_name(app, settings.app_claim) for app in (apps if apps and isinstance(apps, list) else [apps])),
+            tuple(names),
             _scopes(claims),
             None,
         )
 
 
-class _ProviderKeys:
+class _ProviderKeys(jwt.PyJWKClient):
     """PyJWT caches the key set for five minutes, and refetches it for an unknown key id."""
 
     def __init__(self, url: str) -> None:
-        self._client = jwt.PyJWKClient(url, timeout=_FETCH_SECONDS, cooldown_duration=_REFETCH_SECONDS)
+        super().__init__(url, timeout=_FETCH_SECONDS, cooldown_duration=_REFETCH_SECONDS)
         self._thread = ThreadPoolExecutor(1, "chatkeep-jwks")  # A slow provider must not take the shared ones.
         self._unreachable_until = 0.0
 
     async def key_for(self, header: dict[str, Any]) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._find, header)
+        loop = asyncio.get_running_loop()
+        # The bare key, since PyJWT would tie one that names no algorithm to its family's first.
+        return (await loop.run_in_executor(self._thread, self.get_signing_key, header.get("kid", ""))).key
 
-    def _find(self, header: dict[str, Any]) -> Any:
+    def fetch_data(self) -> Any:
+        """A failed fetch is no fault of the token's, and is not tried again for every request."""
         if time.monotonic() >= self._unreachable_until:
             try:
-                self._client.get_signing_keys()
+                return super().fetch_data()
             except (jwt.PyJWTError, ValueError, OSError):
                 self._unreachable_until = time.monotonic() + _REFETCH_SECONDS
                 _log.warning("the JWKS URL gave no signing keys")
-            else:
-                # The bare key, since PyJWT would tie one that names no algorithm to its family's first.
-                return self._client.get_signing_key(header.get("kid", "")).key
         raise Unavailable("The identity provider's keys cannot be fetched. Retry shortly.", None, _REFETCH_SECONDS)
 
 

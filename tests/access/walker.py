@@ -1,0 +1,73 @@
+"""The app's own route table, and a valid request for each route, aimed at one user's data."""
+
+import msgspec
+import pytest
+
+from chatkeep import create_app
+from chatkeep.model.callers import Scope
+from chatkeep.server.http.endpoints import Access
+from tests.support.api import assistant, body, session_path, user
+
+CANARY = "zqcanary"
+ENDPOINTS = [endpoint for route in create_app().router.routes for endpoint in route.app.endpoints.values()]
+GUARDED = [endpoint for endpoint in ENDPOINTS if endpoint.access is not Access.PUBLIC]
+FOR_ONE_USER = [endpoint for endpoint in ENDPOINTS if isinstance(endpoint.access, Scope)]
+
+
+def name_of(endpoint):
+    return f"{endpoint.method} {endpoint.path}"
+
+
+def each(endpoints):
+    return pytest.mark.parametrize("endpoint", endpoints, ids=name_of)
+
+
+def needs_service_key(endpoint):
+    return endpoint.access is Access.SERVICE or name_of(endpoint) == "POST /v1/tokens"
+
+
+def store_canaries(client, headers):
+    """Give a user one of everything, and return the values by which requests name those things."""
+    path = session_path("private")
+    session = {
+        "id": "private",
+        "title": f"{CANARY} title",
+        "project": f"{CANARY}-project",
+        "messages": [{"id": "opening", "message": user(f"{CANARY} question")}, assistant(f"{CANARY} answer")],
+    }
+    number = body(client.post("/v1/sessions", json=session, headers=headers), 201)["number"]
+    body(client.post(f"{path}/metrics", json={"type": "note", "data": {"text": CANARY}}, headers=headers), 201)
+    body(client.put(f"{path}/diagram", json={"format": "text", "content": CANARY}, headers=headers))
+    return {"session_id": "private", "thread_id": "private", "message_id": "opening", "number": number}
+
+
+def request_for(endpoint, values):
+    """Arguments for httpx. A parameter that `values` lacks is a KeyError: add it in `store_canaries`."""
+    if endpoint.api.name == "Chat Sessions":
+        values = values | {"session_id": values["number"]}
+    request = {"method": endpoint.method, "url": endpoint.path.format_map(values)}
+    if endpoint.query_type is not None:
+        fields = msgspec.structs.fields(endpoint.query_type)
+        request["params"] = {field.name: values[field.name] for field in fields if field.required}
+    if endpoint.body_type is not None:
+        request["json"] = {name: values.get(name, value) for name, value in endpoint.example.items()}
+    return request
+
+
+def assert_refused(response, status):
+    """The shapes are spelled out here, so that they are not taken from the code under test."""
+    assert response.status_code == status, response.text
+    path, found = response.request.url.path, response.json()
+    if path.startswith(("/chat-history", "/api/v1/")):
+        text = found["message"]
+        assert found == {"status": "error", "message": text, "data": None}
+    elif path.startswith("/api/"):
+        text = found["error"]
+        assert found == {"success": False, "error": text}
+    elif path.startswith("/history"):
+        text = found["detail"]
+        assert found == {"detail": text}
+    else:
+        text = found["error"]["message"]
+        assert list(found) == ["error"] and set(found["error"]) == {"code", "message", "param"}
+    assert isinstance(text, str) and text and CANARY not in text
