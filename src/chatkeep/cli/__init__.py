@@ -1,11 +1,14 @@
 """The `chatkeep` command."""
 
+import io
 import sys
+from typing import cast
 
 import typer
 
 from chatkeep import __version__
 from chatkeep.cli import keys, operate, read, serve
+from chatkeep.cli.output import one_line
 from chatkeep.model.errors import ChatkeepError
 
 app = typer.Typer(
@@ -42,7 +45,8 @@ def _root(
 
 
 def main() -> None:
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="chatkeep")
     except ChatkeepError as error:
-        sys.exit(f"Error: {error.message}")
+        sys.exit(f"Error: {one_line(error.message)}")

@@ -35,6 +35,7 @@ def create(
     """Make a key and print it. It is shown only this once."""
     if service == (user is not None):
         raise InvalidRequest("Give one of --user NAME and --service.")
+    keys.check_holder(user, apps or ())  # Before the store is made, or `serve` would show no first key.
     expires_at = None if expires is None else _parse_expiry(expires)
 
     async def work(store: Database) -> str:

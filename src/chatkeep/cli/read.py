@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, find_owner, with_store
-from chatkeep.cli.output import print_json, print_table, printable, short_time, write_bytes
+from chatkeep.cli.output import one_line, print_json, print_table, printable, short_time, write_json
 from chatkeep.formats.chat import text_of
 from chatkeep.formats.transcript import ToolLinks, Turn
 from chatkeep.history.listing import list_sessions
@@ -59,14 +59,14 @@ def show(
         transcript = await open_transcript(store, await find_owner(store, user, app), session_id)
         if as_json:
             separator = b""
-            write_bytes(b"[")
+            write_json(b"[")
             async for joined in transcript.stored_pages():
                 if joined:
-                    write_bytes(separator + joined)
+                    write_json(separator + joined)
                     separator = b","
-            write_bytes(b"]\n")
+            write_json(b"]\n")
             return
-        print(printable(transcript.session.title))
+        print(one_line(transcript.session.title))
         links = ToolLinks()
         async for turns in transcript.pages():
             for turn in turns:
@@ -76,7 +76,7 @@ def show(
 
 
 def _print_turn(turn: Turn, links: ToolLinks) -> None:
-    print(f"\n{turn.message.role}  {short_time(turn.created_at)} UTC  {printable(turn.id)}")
+    print(f"\n{turn.message.role}  {short_time(turn.created_at)} UTC  {one_line(turn.id)}")
     calls = [f"-> {call.function.name}({call.function.arguments})" for call in links.calls(turn)]
     for text in filter(None, [text_of(turn.message.content), *calls]):
         print(textwrap.indent(printable(text), "  "))  # Indented, so that it cannot pass for another turn.

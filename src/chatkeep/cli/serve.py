@@ -57,13 +57,13 @@ def serve(
     jwt_app_claim: Annotated[
         str | None, _option("jwt-app-claim", "CLAIM", "The claim that names the app, or a list of apps.")
     ] = None,
-    jwt_app: Annotated[str, _option("jwt-app", "NAME", "The app of every JWT, if no claim names one.")] = DEFAULT_APP,
+    jwt_app: Annotated[str, _option("jwt-app", "NAME", "The app of every JWT, without an app claim.")] = DEFAULT_APP,
 ) -> None:
     """Migrate the store and serve it. A new store gets a first key, which is shown once."""
     from chatkeep.server import running  # The other commands start faster without the server.
 
     jwt = None
-    if jwt_jwks_url or jwt_secret or jwt_issuer or jwt_audience:
+    if jwt_jwks_url or jwt_secret or jwt_issuer or jwt_audience or jwt_algorithm or jwt_app_claim:
         jwt = JwtSettings(
             issuer=jwt_issuer or "",
             audience=jwt_audience or "",
@@ -107,4 +107,4 @@ def _address(listener: socket.socket) -> str:
 
 
 def _split_commas(values: list[str] | None) -> list[str]:
-    return [item for value in values or () for item in value.split(",") if item]
+    return [item for value in values or () for item in value.replace(",", " ").split()]

@@ -48,6 +48,13 @@ class Token(Struct):
     expires_at: Stamp
 
 
+def check_holder(user: str | None, apps: Iterable[str]) -> None:
+    if user is not None:
+        check_name(user, "user")
+    for app in apps:
+        check_name(app, "app")
+
+
 async def create_key(
     db: Database,
     user: str | None,
@@ -56,8 +63,7 @@ async def create_key(
     expires_at: Stamp | None = None,
 ) -> str:
     """Make a key for `user`, or a service key for None, and return its secret."""
-    for app in apps:
-        check_name(app, "app")
+    check_holder(user, apps)
     kind: CredentialKind = "service" if user is None else "user"
     key = Key(_new_key_id(), kind, user, sorted(set(apps)), _in_order(scopes), times.now(), expires_at)
     secret = f"{key.id}_{secrets.token_hex(24)}"
