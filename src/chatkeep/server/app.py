@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route, Router
@@ -55,9 +55,15 @@ class App:
         if scope["type"] == "http":
             # Routed before decoding, so that a "/" sent as %2F stays inside its id.
             path = scope["raw_path"].decode("latin-1") if scope.get("raw_path") else quote(scope["path"])
-            root_path = quote(scope["root_path"]) if scope.get("root_path") else ""
+            root_path = _as_sent(scope["root_path"], path) if scope.get("root_path") else ""
             scope = {**scope, "path": path, "root_path": root_path, "path_params": {}}
         await self._entrance(scope, receive, send)
+
+
+def _as_sent(root_path: str, encoded_path: str) -> str:
+    """The prefix that the app is mounted at, in this request's own percent-encoding."""
+    start = "/".join(encoded_path.split("/")[: root_path.count("/") + 1])
+    return start if unquote(start) == root_path else quote(root_path)
 
 
 def create_app(db: str | os.PathLike[str] | None = None, **settings: Any) -> App:

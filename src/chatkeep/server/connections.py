@@ -1,8 +1,9 @@
-"""Guards on each connection that uvicorn lacks: on the size of a request's head, and on stalled clients."""
+"""What uvicorn lacks on each connection: a limit on headers, an end to stalls, and a safe no to upgrades."""
 
 import asyncio
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from chatkeep.model import limits
@@ -14,7 +15,7 @@ class GuardedProtocol(HttpToolsProtocol):
     def __init__(self, *args: Any, patience_seconds: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._patience_seconds = patience_seconds
-        self._head_bytes = 0
+        self._head_bytes = 0  # Bytes since the last body data, so that trailers count too.
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -25,19 +26,44 @@ class GuardedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        head_in_progress = self.scope if self._is_reading_head() else None
-        super().data_received(data)
-        if head_in_progress is not self.scope or not self._is_reading_head():
-            self._head_bytes = 0
-            return
-        self._head_bytes += len(data)
-        if self._head_bytes > _HEAD_BYTES:
-            self.send_400_response(
-                f"The request's headers are too large; the limit is {_HEAD_BYTES // limits.KIB} KiB."
-            )
+        self._unset_keepalive_if_required()
+        while data and not self.transport.is_closing():
+            piece = data[: _HEAD_BYTES - self._head_bytes]
+            self._head_bytes += len(piece)
+            try:
+                self.parser.feed_data(piece)
+                data = data[len(piece) :]
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._decline_upgrade() + data[upgrade.args[0] :]
+            except httptools.HttpParserError:
+                self.send_400_response("This is not a valid HTTP request.")
+                return
+            if self._head_bytes >= _HEAD_BYTES:
+                self.send_400_response(
+                    f"The request's headers are too large; the limit is {_HEAD_BYTES // limits.KIB} KiB."
+                )
 
-    def _is_reading_head(self) -> bool:
-        return self.scope is not None and (self.cycle is None or self.cycle.scope is not self.scope)
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+        elif self.parser.get_method() == b"CONNECT":
+            raise httptools.HttpParserError("This server is no proxy.")
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _decline_upgrade(self) -> bytes:
+        """The parser skips the body of a request that offers an upgrade. Give it the head again, without the offer."""
+        start = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        headers = [b"%b:%b" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        return b"\r\n".join([start, *headers, b"", b""])
 
     def _watch(self, earlier: object) -> None:
         """Drop a client that has kept us waiting for the same thing since the last look. Requests pay nothing."""

@@ -1,14 +1,17 @@
 """Running the app under uvicorn, in one process or several."""
 
-import contextlib
 import functools
 import gc
+import multiprocessing
 import os
+import signal
 import socket
 import tempfile
+import threading
 from typing import Any, cast
 
 import uvicorn
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from chatkeep.model.errors import ConfigurationError
@@ -23,6 +26,8 @@ _SHUTDOWN_SECONDS = 20
 
 def listen(host: str, port: int) -> socket.socket:
     """Connections queue from here on, so the address can be announced before the workers are up."""
+    if not host or not host.isascii():  # An empty one would mean every address.
+        raise ConfigurationError("--host must be an IP address or an ASCII host name.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
@@ -50,16 +55,34 @@ def serve(listener: socket.socket, location: str, settings: Settings, workers: i
     )
     if workers == 1:
         server = uvicorn.Server(config)
-        with contextlib.suppress(KeyboardInterrupt):
-            server.run([listener])
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(
+                stop, server.handle_exit
+            )  # uvicorn raises it again at the end, which would look like a crash.
+        server.run([listener])
         return server.started
     with tempfile.TemporaryDirectory(prefix="chatkeep-metrics-") as folder:
         os.environ[SHARED_METRICS_FOLDER] = folder
-        Multiprocess(config, [listener]).run()
-    return True
+        supervisor = _Supervisor(config, [listener])
+        supervisor.run()
+    return all(worker.exitcode != STARTUP_FAILURE for worker in supervisor.processes)
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        for listener in self.sockets:
+            listener.close()  # Otherwise new clients would queue for workers that take no more.
+        super().terminate_all()
+
+
+def _stop_with(parent: multiprocessing.process.BaseProcess) -> None:
+    parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _make_app(location: str, settings: Settings) -> App:
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=_stop_with, args=(parent,), daemon=True).start()
     app = App(location, settings)
     gc.freeze()  # What is loaded by now lives for good, so collections need not walk it.
     return app

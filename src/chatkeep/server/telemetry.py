@@ -5,6 +5,7 @@ Neither holds message text, keys, or anything else that a caller chose: a reques
 
 import logging
 import os
+import re
 import traceback
 from typing import Any
 
@@ -25,7 +26,10 @@ _BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": times.now(), "level": record.levelname.lower(), "event": record.getMessage().strip()}
+        event = record.getMessage()
+        if record.name == "asyncio":  # It goes on to quote a callback's arguments or an exception's message.
+            event = re.split(r"[(<\n]", event)[0]
+        line = {"time": times.now(), "level": record.levelname.lower(), "event": event.strip()}
         line.update(getattr(record, "fields", ()))
         if record.exc_info and (error := record.exc_info[1]):
             line.update(describe_failure(error))
