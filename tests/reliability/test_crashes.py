@@ -5,7 +5,6 @@ import random
 import time
 from collections import Counter
 
-from chatkeep.model import times
 from tests.support.load import NO_ANSWER, Writers
 from tests.support.servers import Server, cli, make_key
 from tests.support.stores import count
@@ -22,14 +21,10 @@ def test_a_killed_server_loses_doubles_and_tears_nothing(store):
                 time.sleep(chance.uniform(0, 0.2))
                 server.kill()
                 writers.wait_for(32, NO_ANSWER)
-                restarted_at = times.now()
-                acknowledged = writers.outcomes[201]
                 server.start()
                 writers.wait_for(32)
             totals["messages"] += writers.verify()
-            batches = [batch for of_session in writers.acknowledged.values() for batch in of_session]
-            stored_earlier = sum(batch[0]["created_at"] < restarted_at for batch in batches)
-            totals["batches stored, but acknowledged only on retry"] += stored_earlier - acknowledged
+            totals["batches stored, but acknowledged only on retry"] += len(writers.replayed)
         assert count(store, "messages") == totals["messages"]
         assert cli("check", "--db", store).stdout == "The store is sound.\n"
     print(f"{ROUNDS} rounds: {dict(totals)}")

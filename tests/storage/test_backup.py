@@ -1,5 +1,6 @@
 """`chatkeep backup`."""
 
+import resource
 import stat
 from pathlib import Path
 
@@ -41,6 +42,16 @@ def test_a_failed_backup_says_why(sqlite_store, tmp_path):
     on_store(sqlite_store, add_full_session, ALICE, "chat")
     done = cli("backup", tmp_path / "missing" / "backup.db", "--db", sqlite_store, check=False)
     assert done.returncode == 1 and "No such file or directory" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_backup_that_runs_out_of_room_says_so_and_leaves_nothing(sqlite_store, tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    on_store(sqlite_store, add_full_session, ALICE, "chat", 1000)
+    done = cli("backup", tmp_path / "backup.db", "--db", sqlite_store, check=False, preexec_fn=limit_files)
+    assert done.returncode == 1 and "free space" in done.stderr
+    assert files_of(tmp_path / "backup.db") == []
 
 
 def test_a_backup_of_postgresql_points_to_pg_dump(postgres, tmp_path):

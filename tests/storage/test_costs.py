@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
+import json
 import re
 
+import msgspec
 import pytest
 
 from chatkeep.history import appending, deletion, keys, listing, reading, records, sessions
@@ -13,6 +15,7 @@ from chatkeep.model.pages import PageQuery
 from chatkeep.model.sessions import Fork, NewSession, SessionChanges, SessionQuery
 from chatkeep.storage import postgres
 from chatkeep.storage.sqlite.connection import Connection
+from tests.support.api import public_data
 from tests.support.stores import ALICE, add_full_session, add_user, opened, request, said
 
 pytestmark = pytest.mark.anyio
@@ -83,16 +86,41 @@ async def test_everyday_statements_scan_neither_messages_nor_sessions(store, mon
         assert await scans("SELECT id FROM messages WHERE role = 'user'", ())
 
 
+async def bytes_used(db):
+    """By tables and their indexes. The write-ahead log has a bound of its own."""
+    sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    if db.name.startswith("postgres"):
+        sql = "SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables"
+    return (await db.fetch(sql))[0][0]
+
+
 async def test_a_session_grows_by_about_what_is_appended(store):
-    size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    if store.startswith("postgres"):
-        size = "SELECT sum(pg_table_size(oid) + pg_indexes_size(oid))::bigint FROM pg_class WHERE relkind = 'r'"
     text, turns, sizes = "Some words. " * 50, 250, []
     async with opened(store) as db:
         await sessions.create_session(db, ALICE, NewSession("chat"))
         for turn in range(4 * turns + 1):
             if turn % turns == 0:
-                sizes.append((await db.fetch(size))[0][0])
+                sizes.append(await bytes_used(db))
             await append(db, "chat", *said(text))
     growth = [(after - before) / turns for before, after in itertools.pairwise(sizes)]
     assert all(len(text) < bytes_per_turn < 3 * len(text) for bytes_per_turn in growth), growth
+
+
+async def test_real_transcripts_take_less_than_three_times_their_json(store):
+    runs = json.loads(public_data("transcripts/tau-bench/gpt-4o-airline.json").read_bytes())
+    messages = [message for run in runs for message in run["traj"]]
+    waiting = iter(runs)
+
+    async def converse():
+        for run in waiting:
+            session = await sessions.create_session(db, ALICE, NewSession())
+            for message in run["traj"]:
+                await append(db, session.id, message)
+
+    async with opened(store) as db:
+        empty = await bytes_used(db)
+        await asyncio.gather(*(converse() for _ in range(8)))
+        stored = (await bytes_used(db) - empty) / len(messages)
+    sent = sum(len(msgspec.json.encode(message)) for message in messages) / len(messages)
+    print(f"{len(messages)} messages: {sent:.0f} bytes each as JSON, {stored:.0f} stored")
+    assert stored < 3 * sent

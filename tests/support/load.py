@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from chatkeep.model import times
 from tests.support.api import create, entries, session_path, texts, user
 from tests.support.stores import wait_until
 
@@ -25,7 +26,8 @@ class Writers:
         self._stopping, self._giving_up = threading.Event(), threading.Event()
         self._outcomes = []
         self.sessions = [create(self._api)["id"] for _ in range(sessions)]
-        self.acknowledged = {session: [] for session in self.sessions}
+        self._acknowledged = {session: [] for session in self.sessions}
+        self.replayed = []  # The batches that an earlier attempt had stored, without the client hearing of it.
 
     def __enter__(self):
         self._pool = ThreadPoolExecutor(len(self._ports))
@@ -53,7 +55,7 @@ class Writers:
 
     def verify(self):
         """Assert that nothing is lost, doubled, torn or out of order. Return how many messages there are."""
-        for session, batches in self.acknowledged.items():
+        for session, batches in self._acknowledged.items():
             stored = entries(self._api, session, limit=1000)
             assert stored == [entry for batch in sorted(batches, key=lambda batch: batch[0]["seq"]) for entry in batch]
             assert [entry["seq"] for entry in stored] == list(range(1, len(stored) + 1))
@@ -72,12 +74,13 @@ class Writers:
                         return
                     time.sleep(0.02)
                 assert texts(answer) == sent
-                self.acknowledged[session].append(answer)
+                self._acknowledged[session].append(answer)
         finally:
             connection.close()
 
     def _attempt(self, connection, session, idempotency_key, sent):
         headers = {"Authorization": f"Bearer {self._key}", "Idempotency-Key": idempotency_key}
+        sent_at = times.now()
         try:
             content = json.dumps({"messages": [user(text) for text in sent]}).encode()
             connection.request("POST", session_path(session, "/messages"), content, headers)
@@ -89,6 +92,9 @@ class Writers:
             return None
         self._outcomes.append(response.status)
         if response.status == 201:
-            return json.loads(answer)["data"]
+            stored = json.loads(answer)["data"]
+            if stored[0]["created_at"] < sent_at:
+                self.replayed.append(stored)
+            return stored
         assert response.status == 503 and response.getheader("Retry-After"), answer
         return None

@@ -121,8 +121,10 @@ class SqliteDatabase(Database):
             _sync_folder(destination.parent)
         except OSError as error:
             raise StoreError(f"Cannot write {destination}: {error.strerror}.") from error
-        except apsw.Error as error:
-            raise StoreError(f"Cannot write {destination}: {error}.") from error
+        except apsw.Error as error:  # A failed backup step has no text of its own, only a type.
+            raise StoreError(
+                f"Cannot write {destination}: {type(error).__name__}. Check the disk and its free space."
+            ) from error
         finally:
             partial.unlink(missing_ok=True)
 
