@@ -6,7 +6,7 @@ import pytest
 from chatkeep import create_app
 from chatkeep.model.callers import Scope
 from chatkeep.api.endpoints import Access
-from tests.support.api import assistant, body, session_path, user
+from tests.support.api import assistant, body, checkpoint_update, session_path, user
 
 CANARY = "zqcanary"
 ENDPOINTS = [endpoint for route in create_app().router.routes for endpoint in route.app.endpoints.values()]
@@ -23,7 +23,7 @@ def each(endpoints):
 
 
 def needs_service_key(endpoint):
-    return endpoint.access is Access.SERVICE or name_of(endpoint) == "POST /v1/tokens"
+    return endpoint.access in (Access.SERVICE, Access.APP) or name_of(endpoint) == "POST /v1/tokens"
 
 
 def store_canaries(client, headers):
@@ -38,7 +38,9 @@ def store_canaries(client, headers):
     number = body(client.post("/v1/sessions", json=session, headers=headers), 201)["number"]
     body(client.post(f"{path}/metrics", json={"type": "note", "data": {"text": CANARY}}, headers=headers), 201)
     body(client.put(f"{path}/diagram", json={"format": "text", "content": CANARY}, headers=headers))
-    return {"session_id": "private", "thread_id": "private", "message_id": "opening", "number": number}
+    body(client.put(f"{path}/checkpoints", json=checkpoint_update(CANARY), headers=headers))
+    sessions = dict.fromkeys(["session_id", "thread_id", "conversation_id"], "private")
+    return sessions | {"message_id": "opening", "item_id": "opening", "run_id": "run", "number": number}
 
 
 def request_for(endpoint, values):
@@ -69,5 +71,6 @@ def assert_refused(response, status):
         assert found == {"detail": text}
     else:
         text = found["error"]["message"]
-        assert list(found) == ["error"] and set(found["error"]) == {"code", "message", "param"}
+        openai_only = {"type"} if path.startswith("/v1/conversations") else set()
+        assert list(found) == ["error"] and set(found["error"]) == {"code", "message", "param"} | openai_only
     assert isinstance(text, str) and text and CANARY not in text

@@ -114,3 +114,18 @@ def refusal(response, status):
         }
     assert isinstance(message, str) and message
     return message
+
+
+def checkpoint_update(text):
+    """A checkpoint of the run `run`, with a write and a piece that holds `text`, and nothing for the transcript."""
+    nothing, the_piece = ["null", ""], ["msgpack", "kA==", [[[], 0, [[10**9, 1]]]]]
+    return {
+        "checkpoint_id": "c0",
+        "pieces": [{"id": "piece", "message": user(text)}],
+        "checkpoint": {
+            "created_at": "2026-01-01T00:00:00Z",
+            "run_id": "run",
+            "state": [nothing, nothing, {"notes": the_piece}, []],
+        },
+        "writes": [["task", "", 0, "notes", the_piece]],
+    }
