@@ -34,7 +34,7 @@ class Threads(Peer):
 
     def prepare(self):
         shutil.copy(_APPS / "graph.py", self.folder)
-        config = {"dependencies": ["."], "graphs": {"g": "./graph.py:graph"}, "disable_persistence": True}
+        config = {"dependencies": ["."], "graphs": {"g": "./graph.py:graph"}}
         (self.folder / "langgraph.json").write_text(json.dumps(config))
 
     def seed(self, sessions):
@@ -69,7 +69,7 @@ class Threads(Peer):
 
 class LangGraphDev(Threads):
     key, name, requirement = "langgraph", "langgraph dev", "langgraph-cli[inmem]==0.4.40"
-    note = "Memory only, with its periodic dump to a file turned off. Lists leave out the threads' messages."
+    note = "In memory, with a dump to a file every 10 seconds. Lists leave out the threads' messages."
     writes_to_disk = False
     health_path = "/ok"
 
@@ -177,15 +177,16 @@ class Ogx(Peer):
             "apis": ["conversations"],
             "providers": {},
             "storage": {"backends": backends},
-            "server": {"host": HOST, "port": self.port},
+            "server": {"host": HOST, "port": self.port, "insecure": True},
         }
         (self.folder / "config.yaml").write_text(json.dumps(config))
+        shutil.copy(_APPS / "ogx_app.py", self.folder)
 
     def command(self):
-        return [self.programs / "ogx", "run", self.folder / "config.yaml", "--insecure"]
+        return [*self._uvicorn("ogx_app:create_app"), "--factory"]
 
     def environment(self):
-        return {"OGX_LOGGING": "all=warning"}
+        return {"OGX_CONFIG": str(self.folder / "config.yaml")}
 
     def seed(self, sessions):
         for session in sessions:
@@ -237,11 +238,10 @@ class Adk(Peer):
     def prepare(self):
         (self.folder / "agents" / "chat").mkdir(parents=True)
         shutil.copy(_APPS / "adk_agent.py", self.folder / "agents" / "chat" / "agent.py")
+        shutil.copy(_APPS / "adk_app.py", self.folder)
 
     def command(self):
-        options = ["--host", HOST, "--port", self.port, "--log_level", "warning", "--no-reload"]
-        store = f"sqlite:///{self.folder / 'sessions.db'}"
-        return [self.programs / "adk", "api_server", *options, "--session_service_uri", store, "agents"]
+        return self._uvicorn("adk_app:app")
 
     def seed(self, sessions):
         self.client.send_all([self._create(session) for session in sessions])
