@@ -18,6 +18,10 @@ rate_at_cutoff = nil
 
 function setup(thread)
   worker = thread
+  -- wrk starts its thread before it handles SIGINT, and a short turn can finish in between.
+  ffi.cdef("void *signal(int number, void *handler);")
+  local SIGINT, IGNORE = 2, ffi.cast("void *", 1)
+  ffi.C.signal(SIGINT, IGNORE)
 end
 
 function init(args)

@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,10 +55,12 @@ def apply_load(port, requests, *, connections, seconds, most, fewest_bytes=0):
             try:
                 said = wrk.stderr.readline()
             finally:
-                wrk.send_signal(signal.SIGINT)
+                while wrk.poll() is None:  # It misses a signal that comes too early.
+                    wrk.send_signal(signal.SIGINT)
+                    time.sleep(0.01)
             output, errors = wrk.communicate()
     if wrk.returncode or said not in ("finished\n", ""):
-        raise RuntimeError(f"wrk failed: {said}{errors}")
+        raise ChildProcessError(f"wrk failed with status {wrk.returncode}: {said}{errors}")
     return Turn(**json.loads(output.splitlines()[-1]), wrk_cpu_seconds=_children_cpu_seconds() - cpu_before)
 
 
