@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from chatkeep.api.endpoints import Api, Call
 from chatkeep.formats.items import Item, as_listed
@@ -45,7 +45,7 @@ class OpenAIError(Struct):
 
 
 class NewConversation(Struct, forbid_unknown_fields=True):
-    items: RawItems = _NO_ITEMS
+    items: RawItems | UnsetType = UNSET
     metadata: Metadata | None = None
     safety_identifier: Annotated[str | None, Meta(description="Accepted, and not stored.")] = None
 
@@ -122,7 +122,7 @@ async def create_conversation(call: Call, body: NewConversation) -> Conversation
 
     Giving it `items` also needs the `append` scope.
     """
-    first_items = _NO_ITEMS if body.items == Raw(b"null") else compact(body.items)
+    first_items = _NO_ITEMS if body.items is UNSET or body.items == Raw(b"null") else compact(body.items)
     if first_items != _NO_ITEMS:
         call.grant.require(Scope.APPEND)
     return _conversation(

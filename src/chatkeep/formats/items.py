@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from chatkeep.formats import responses
-from chatkeep.formats.chat import ChatMessage, Content, answered_call_id, as_function, without_thinking
+from chatkeep.formats.chat import ChatMessage, Content, Function, answered_call_id, as_function, without_thinking
 from chatkeep.formats.drafts import Draft, check_message_size, split_list, to_draft
 from chatkeep.formats.transcript import check_as_chat
 from chatkeep.model.entries import Entry
@@ -80,16 +80,10 @@ def items_of(entry: Entry) -> list[Item]:
     message = check_as_chat(entry.format, entry.message, "message")
     if message is None or message.role == "custom":
         return []
-    calls = [(call.id, as_function(call)) for call in message.tool_calls or ()]
-    slots, refusal = list(range(len(calls))), None
-    if entry.format == "chat":
-        extras = msgspec.json.decode(entry.message, type=_CallsAndRefusal)
-        slots, refusal = _slots_of(extras.tool_calls or []), _text_in(extras.refusal)
-    if message.function_call is not None and not calls:
-        calls, slots = [(f"call_{entry.id}", message.function_call)], [0]
+    calls, refusal = _calls_and_refusal(entry, message) if message.role == "assistant" else ({}, None)
     main = _main_item(entry, message, refusal, bool(calls))
     found = [] if main is None else [Item(entry.id, MAIN_SLOT, Raw(_encode(main)))]
-    for slot, (call_id, function) in zip(slots, calls, strict=True):
+    for slot, (call_id, function) in calls.items():
         call = {"type": "function_call", "call_id": call_id, "name": function.name, "arguments": function.arguments}
         found.append(Item(f"fc_{entry.id}_{slot}", slot, Raw(_encode(call))))
     return found
@@ -151,6 +145,18 @@ def _real_id(item: Raw) -> str | None:
     return None if own_id == _PLACEHOLDER_ID else own_id
 
 
+def _calls_and_refusal(entry: Entry, message: ChatMessage) -> tuple[dict[int, tuple[str, Function]], str | None]:
+    """The calls are by slot, each with its call id."""
+    calls = [(call.id, as_function(call)) for call in message.tool_calls or ()]
+    if entry.format != "chat":
+        return dict(enumerate(calls)), None
+    extras = msgspec.json.decode(entry.message, type=_CallsAndRefusal)
+    by_slot = dict(zip(_slots_of(extras.tool_calls or []), calls, strict=True))
+    if message.function_call is not None and not calls:
+        by_slot[0] = (f"call_{entry.id}", message.function_call)
+    return by_slot, _text_in(extras.refusal)
+
+
 def _slots_of(calls: list[dict[str, Raw]]) -> list[int]:
     """A call's slot is its `index`, as in a streamed message, or else its place in the list."""
     indexes = [bytes(call.get("index", _NULL)) for call in calls]
@@ -165,7 +171,7 @@ def _main_item(entry: Entry, message: ChatMessage, refusal: str | None, has_call
         # A legacy result names no call, and answers the message before it.
         call_id = answered_call_id(message) if message.role == "tool" else f"call_{entry.parent_id or entry.id}"
         return {"type": "function_call_output", "call_id": call_id or "", "output": content or ""}
-    if refusal and message.role == "assistant":
+    if refusal:
         parts = content if isinstance(content, list) else [_text_part(content, True)] if content else []
         content = [*parts, {"type": "refusal", "refusal": refusal}]
     if content is None or (has_calls and not content):
@@ -177,7 +183,7 @@ def _as_content(content: Content, is_output: bool) -> str | list[Fields] | None:
     if not isinstance(content, list):
         return content
     parts = [part for raw in without_thinking(content) or () if (part := _as_part(raw, is_output))]
-    if parts and all("text" in part for part in parts):
+    if parts and all(part["type"] in ("input_text", "output_text") for part in parts):
         return "".join(part["text"] for part in parts)
     return parts or None
 
