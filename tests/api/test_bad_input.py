@@ -15,6 +15,15 @@ from tests.support.api import add_metric, body, create, entry, error, named, ref
 MESSAGES = session_path("s", "/messages")
 
 
+def check_refusal(response, status):
+    if response.request.url.path.startswith("/v1/conversations"):
+        found = body(response, status)
+        assert {name: set(value) for name, value in found.items()} == {"error": {"message", "type", "param", "code"}}
+        assert response.headers["x-should-retry"] == "false"
+    else:
+        refusal(response, status)
+
+
 @pytest.mark.parametrize(
     ("message", "param"),
     [
@@ -91,16 +100,17 @@ def test_bad_request_has_a_stable_code(api, path, content, status, code, param):
         "/api/v1/x",
         "/history/x",
         "/api/x",
+        "/v1/conversations/a/b",
     ],
 )
 def test_unknown_path_is_404_in_its_dialects_shape(api, path):
-    refusal(api.get(path), 404)
+    check_refusal(api.get(path), 404)
 
 
 def test_wrong_method_is_405_in_its_dialects_shape_and_names_the_right_ones(api):
     for path in {endpoint.path for endpoint in all_endpoints()}:
         response = api.request("TRACE", re.sub(r"\{\w+\}", "1", path))
-        refusal(response, 405)
+        check_refusal(response, 405)
         assert set(response.headers["allow"].split(", ")) == {one.method for one in all_endpoints() if one.path == path}
 
 
@@ -118,7 +128,7 @@ def field_names(kind):
 def junk_requests(endpoint, number, rng):
     """Each path value, parameter and body field in turn gets junk, while the rest stays valid."""
     good = number if endpoint.path.startswith("/api/chat/") else "s"
-    path = endpoint.path.format(session_id=good, message_id="none")
+    path = endpoint.path.format(session_id=good, message_id="none", run_id="none")
 
     def escaped(value):
         return quote(str(value), safe="", errors="surrogatepass")
@@ -138,7 +148,7 @@ def junk_requests(endpoint, number, rng):
 def check_answer(response):
     assert response.status_code < 500, (response.request.url, response.request.content)
     if response.is_error:
-        refusal(response, response.status_code)
+        check_refusal(response, response.status_code)
 
 
 def test_junk_in_any_path_parameter_or_field_is_never_a_500(api):

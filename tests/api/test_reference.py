@@ -39,7 +39,7 @@ def path_values(api):
     add_metric(api, "seen", "score", {"n": 1}, message_id="m1")
     body(api.put("/v1/sessions/seen/diagram", json={"format": "dot", "content": "a"}))
     return {
-        "string": {"session_id": "seen", "message_id": "m1"},
+        "string": {"session_id": "seen", "message_id": "m1", "run_id": "r"},
         "integer": {"session_id": made["number"]},
     }
 
@@ -101,7 +101,7 @@ def test_real_answers_and_errors_match_the_document(server, api, other, document
     refused = []
     if operation.get("security") != []:
         refused.append(server.client().request(endpoint.method, path, json=example))
-    if in_path:
+    if in_path and (404 in endpoint.errors or "integer" in in_path.values()):  # The other user has no such session.
         refused.append(other.request(endpoint.method, path, json=example))
     if example is not None:
         refused += [caller.request(endpoint.method, path, content=content) for content in (b"{", b"[]")]
