@@ -3,7 +3,6 @@
 import pytest
 
 from chatkeep.model.callers import ALL_SCOPES, Scope
-from chatkeep.api.endpoints import Access
 from tests.access.walker import (
     CANARY,
     ENDPOINTS,
@@ -116,7 +115,7 @@ def test_the_delegation_rules_hold(endpoint, target, admin, server):
         signed(target.key, x_on_behalf_of="someone-else"),
         signed(admin.key(f"not-{target.name}"), x_external_user_id=target.name),
     )
-    if endpoint.access is not Access.SERVICE:
+    if isinstance(endpoint.access, Scope):
         target.refuses(
             400,
             signed(service),

@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from chatkeep import create_app
-from chatkeep.model.callers import Scope
 from chatkeep.api.endpoints import Access
+from chatkeep.model.callers import Scope
 from tests.support.api import assistant, body, checkpoint_update, session_path, user
 
 CANARY = "zqcanary"
@@ -39,8 +39,8 @@ def store_canaries(client, headers):
     body(client.post(f"{path}/metrics", json={"type": "note", "data": {"text": CANARY}}, headers=headers), 201)
     body(client.put(f"{path}/diagram", json={"format": "text", "content": CANARY}, headers=headers))
     body(client.put(f"{path}/checkpoints", json=checkpoint_update(CANARY), headers=headers))
-    sessions = dict.fromkeys(["session_id", "thread_id", "conversation_id"], "private")
-    return sessions | {"message_id": "opening", "item_id": "opening", "run_id": "run", "number": number}
+    sessions = dict.fromkeys(["session_id", "thread_id"], "private")
+    return sessions | {"message_id": "opening", "run_id": "run", "number": number}
 
 
 def request_for(endpoint, values):

@@ -8,14 +8,17 @@ from pathlib import Path
 import apsw
 import msgspec
 
+from chatkeep.history.checkpoints.saving import save_update
 from chatkeep.history.keys import create_key
 from chatkeep.history.records import add_metric, put_diagram
 from chatkeep.history.sessions import create_session
 from chatkeep.maintenance.checking import find_problems
 from chatkeep.model.callers import ALL_SCOPES, Owner
+from chatkeep.model.checkpoints import CheckpointUpdate
 from chatkeep.model.records import Diagram, NewMetric
 from chatkeep.model.sessions import NewSession
 from chatkeep.storage import open_database
+from tests.support.api import checkpoint_update
 from tests.support.servers import query
 
 ALICE, BOB = Owner("default", "alice"), Owner("default", "bob")
@@ -62,6 +65,7 @@ async def add_full_session(db, owner, word, messages=3):
     session = await create_session(db, owner, new, word)
     await add_metric(db, owner, word, request(NewMetric, type=word, data={word: word}, message_id=f"{word}-0"))
     await put_diagram(db, owner, word, Diagram(word, word))
+    await save_update(db, owner, word, request(CheckpointUpdate, **checkpoint_update(word)))
     return session
 
 

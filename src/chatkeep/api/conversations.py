@@ -114,7 +114,7 @@ api = Api("OpenAI Conversations", (_CONVERSATIONS,), OpenAIError, explain, _retr
     _CONVERSATIONS,
     access=Scope.CHAT,
     errors=(409, 410),
-    example={"items": _EXAMPLE_ITEMS, "metadata": {"topic": "travel"}},
+    example={"metadata": {"topic": "travel"}},
     body_is_optional=True,
 )
 async def create_conversation(call: Call, body: NewConversation) -> Conversation:
