@@ -1,8 +1,11 @@
 """One message to and from its piece. A turn does this for the whole history, so the usual case is kept lean."""
 
 import base64
+import contextlib
 import hashlib
 import json
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,8 +14,11 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from msgspec import Raw
 
 from chatkeep.formats.chat import ROLES
-from chatkeep.model.checkpoints import NewPiece
+from chatkeep.formats.transcript import check_as_chat
+from chatkeep.model import limits
+from chatkeep.model.checkpoints import LONGEST_PIECE_ID, OCCURRENCE_MARK, NewPiece, Piece
 from chatkeep.model.errors import InvalidRequest
+from chatkeep.model.json_input import parse_document
 from chatkeep.model.names import check_id
 
 _CLASSES: dict[str, type[lc.BaseMessage]] = {
@@ -43,6 +49,7 @@ _SHOWN_FIELDS = (
     "response_metadata",
 )
 _EXACT_KEY = "chatkeep_exact"
+_DEEPEST_JSON = limits.JSON_DEPTH // 2  # The request around a message counts too.
 _NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
 _encode = msgspec.json.Encoder().encode
 
@@ -77,7 +84,7 @@ def expand_shorthand(message: Any) -> lc.BaseMessage | None:
 
 
 def quick_form(message: Any) -> tuple[object, bytes] | None:
-    """Its id and JSON, if it may be plain data. `is_plain` settles that, once, before it is stored."""
+    """Its id and JSON, if it may be plain data. `form_of` settles that, once, before it is stored."""
     fields = message if type(message) is dict else None
     if type(message) in PLAIN_CLASSES and not message.__pydantic_extra__:
         fields = message.__dict__
@@ -87,37 +94,37 @@ def quick_form(message: Any) -> tuple[object, bytes] | None:
         return None
 
 
-def is_plain(message: Any, content: bytes) -> bool:
-    try:
-        return bool(msgspec.json.decode(content) == (message if isinstance(message, dict) else message.__dict__))
-    except _NOT_JSON:
-        return False
-
-
-def exact_form(message: Any, serde: SerializerProtocol) -> Form:
+def form_of(message: Any, quick: tuple[object, bytes] | None, serde: SerializerProtocol) -> Form:
+    fields = message if isinstance(message, dict) else message.__dict__
+    if quick and _is_json(fields) and _can_be_shown(_wrapped(message, quick[1])):
+        return Form(*quick)
     exact_type, content = serde.dumps_typed(message)
-    return Form(message.get("id") if isinstance(message, dict) else message.id, content, exact_type)
+    return Form(fields.get("id"), content, exact_type)
+
+
+def blank(message: Any) -> Any:
+    """A message of the same type that says nothing."""
+    if isinstance(message, dict):
+        return {name: value for name, value in message.items() if name != "tool_calls"} | {"content": ""}
+    required = {
+        name: getattr(message, name) for name, field in type(message).model_fields.items() if field.is_required()
+    }
+    return type(message).model_construct(**required | {"content": ""})
 
 
 def to_piece(message: Any, form: Form, occurrence: int) -> NewPiece:
     """`occurrence` tells apart equal messages that have no id."""
-    is_dict = isinstance(message, dict)
-    content = form.content
-    if form.exact_type is not None:
-        fields = (
-            message if is_dict else {name: getattr(message, name) for name in _SHOWN_FIELDS if hasattr(message, name)}
-        )
-        content = _as_much_as_is_json(fields)
-    if not is_dict:
-        content = b'{"type":%b,"data":%b}' % (_encode(message.type), content)
-    if form.exact_type is not None:
+    if form.exact_type is None:
+        piece = _wrapped(message, form.content)
+    else:
+        piece = next(filter(_can_be_shown, _likenesses(message)))
         exact = _encode([form.exact_type, form.content])
-        content = b'%b,"%b":%b}' % (content[:-1], _EXACT_KEY.encode(), exact)
+        piece.message = Raw(b'%b,"%b":%b}' % (bytes(piece.message)[:-1], _EXACT_KEY.encode(), exact))
     is_anonymous = not (isinstance(form.id, str) and form.id)
     return NewPiece(
-        Raw(content),
-        "chat" if is_dict else "removal" if message.type == "remove" else "langchain",
-        id=f"{_made_up_id(form.content)}_{occurrence}" if is_anonymous else _usable_id(str(form.id)),
+        piece.message,
+        piece.format,
+        id=f"{_made_up_id(form.content)}{OCCURRENCE_MARK}{occurrence}" if is_anonymous else _usable_id(str(form.id)),
         is_anonymous=is_anonymous,
     )
 
@@ -148,6 +155,57 @@ def from_piece(piece: dict[str, Any], serde: SerializerProtocol) -> tuple[Any, b
     return message, _encode(fields)
 
 
+def _is_json(value: object, depth: int = 0) -> bool:
+    """Whether JSON gives it back with the same types."""
+    if depth > _DEEPEST_JSON:
+        return False
+    if type(value) is dict:
+        return all(type(name) is str and _is_json(item, depth + 1) for name, item in value.items())
+    if type(value) is list:
+        return all(_is_json(item, depth + 1) for item in value)
+    return value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value))
+
+
+def _wrapped(message: Any, fields: bytes) -> Piece:
+    return Piece(Raw(fields)) if isinstance(message, dict) else _as_langchain(message.type, fields)
+
+
+def _as_langchain(kind: str, fields: bytes) -> Piece:
+    return Piece(
+        Raw(b'{"type":%b,"data":%b}' % (_encode(kind), fields)), "removal" if kind == "remove" else "langchain"
+    )
+
+
+def _likenesses(message: Any) -> Iterator[Piece]:
+    """What the transcript might show for a message that is not plain data, best first. The last always does."""
+    if isinstance(message, dict):
+        fields = message
+        yield Piece(Raw(_as_much_as_is_json(fields)))
+        kind = "chat" if "role" in message else message["type"]
+    else:
+        fields = {name: getattr(message, name) for name in _SHOWN_FIELDS if hasattr(message, name)}
+        kind = message.type
+    yield _as_langchain(kind, _as_much_as_is_json(fields))
+    content = fields.get("content")
+    texts = (
+        [part.get("text") if isinstance(part, dict) else part for part in content]
+        if type(content) is list
+        else [content]
+    )
+    text = "".join(one for one in texts if isinstance(one, str))
+    yield _as_langchain(kind, _as_much_as_is_json(fields | {"content": text}))
+    yield _as_langchain(kind, _as_much_as_is_json({"content": text, "role": str(fields.get("role", ""))}))
+
+
+def _can_be_shown(piece: Piece) -> bool:
+    if piece.format == "chat" or piece.format == "langchain":
+        try:
+            check_as_chat(piece.format, parse_document(bytes(piece.message), Raw), "message")
+        except InvalidRequest:
+            return False
+    return True
+
+
 def _as_much_as_is_json(fields: dict[Any, Any]) -> bytes:
     members = []
     for name, value in fields.items():
@@ -159,11 +217,11 @@ def _as_much_as_is_json(fields: dict[Any, Any]) -> bytes:
 
 
 def _usable_id(message_id: str) -> str:
-    try:
+    with contextlib.suppress(InvalidRequest):
         check_id(message_id, "id")
-    except InvalidRequest:
-        return _made_up_id(message_id.encode(errors="backslashreplace"))
-    return message_id
+        if len(message_id) <= LONGEST_PIECE_ID:
+            return message_id
+    return _made_up_id(message_id.encode(errors="backslashreplace"))
 
 
 def _made_up_id(content: bytes) -> str:

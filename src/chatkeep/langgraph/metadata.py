@@ -14,17 +14,18 @@ from langgraph.checkpoint.base import get_serializable_checkpoint_metadata
 _SECRET_NAME = re.compile(
     r"api.?key|access.?key|private.?key|secret|passw|token$|authorization|credential|cookie", re.IGNORECASE
 )
+_LANGGRAPHS_OWN = ("source", "step", "parents", "counters_since_delta_snapshot")
 
 
-def metadata_to_keep(config: RunnableConfig, metadata: Any, named: Collection[str]) -> dict[str, Any]:
+def metadata_to_keep(config: RunnableConfig, metadata: Any, named: Collection[str], is_moved: bool) -> dict[str, Any]:
     configurable: Mapping[str, Any] = config.get("configurable", {})
 
     def is_kept(name: str) -> bool:
-        if name in named:
+        if name in named or name in _LANGGRAPHS_OWN:
             return True
-        # LangChain also copies `configurable` into the config's metadata.
-        is_setting = name in configurable and name not in metadata
-        return not _SECRET_NAME.search(name) and (not is_setting or name.endswith("_id"))
+        # LangChain also copies `configurable` into the config's metadata, and other savers mix the two for good.
+        may_be_setting = is_moved or (name in configurable and name not in metadata)
+        return not _SECRET_NAME.search(name) and (not may_be_setting or name.endswith("_id"))
 
     everything = get_serializable_checkpoint_metadata(config, metadata)
     return {name: value for name, value in everything.items() if is_kept(name)}

@@ -6,7 +6,8 @@ from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.constants import START
 
 from chatkeep.model.errors import InvalidRequest, NotFound
 
@@ -46,8 +47,8 @@ class Target(Protocol):
 
 async def move_threads(source: Source, target: Target, thread_ids: Iterable[str] | None) -> int:
     listed: list[_Listed] = await source.listing(None) if thread_ids is None else []
-    for thread_id in thread_ids or ():
-        found = await source.listing({"configurable": {"thread_id": str(thread_id)}})
+    for thread_id in as_ids(() if thread_ids is None else thread_ids, "thread_ids"):
+        found = await source.listing({"configurable": {"thread_id": thread_id}})
         if not found:
             raise NotFound(f"The source has no thread {thread_id!r}. Nothing was imported.", "thread_ids")
         listed += found
@@ -70,6 +71,19 @@ async def move_threads(source: Source, target: Target, thread_ids: Iterable[str]
             for at, (task_id, writes) in enumerate(groupby(stored.pending_writes or (), lambda write: write[0])):
                 await target.aput_writes(config, [write[1:] for write in writes], task_id, f"{at:08}")
     return len(threads)
+
+
+def as_ids(given: Iterable[object], param: str) -> list[str]:
+    if isinstance(given, str):  # Its letters would be taken for ids.
+        raise InvalidRequest(f"{param} is a list of ids, and not one id.", param)
+    return list(dict.fromkeys(map(str, given)))
+
+
+def has_past(checkpoint: Checkpoint, metadata: CheckpointMetadata) -> bool:
+    """Whether one without a parent once had one. With `durability="exit"`, a whole run may be the first."""
+    last_input = checkpoint["versions_seen"].get(START, {}).get(START, 0)
+    is_in_first_run = int(str(last_input).partition(".")[0]) <= 1
+    return not is_in_first_run or (metadata.get("source") != "loop" and metadata.get("step", 0) > 0)
 
 
 def _listed(one: CheckpointTuple) -> _Listed:

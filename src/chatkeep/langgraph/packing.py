@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import zlib
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -17,7 +17,7 @@ from msgspec import Raw
 
 from chatkeep.client.requests import decode_answer
 from chatkeep.langgraph import messages
-from chatkeep.langgraph.messages import Form, is_message
+from chatkeep.langgraph.messages import is_message
 from chatkeep.model.checkpoints import FIRST_PROVISIONAL, Hole, NewPiece, Value, from_runs, to_runs
 
 # The numbers of the pieces that a thread is known to have. A key is made from a hash, so it holds no text.
@@ -25,9 +25,7 @@ Known = dict[Hashable, int]
 Path = list[str | int]
 
 _LARGEST_INLINE_BYTES = 256
-# Messages are looked for only so deep and so wide, to keep a large document in the state from being walked.
-_DEEPEST_PATH = 6
-_WIDEST = 200
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Packer:
@@ -43,7 +41,7 @@ class Packer:
 
     def pack(self, value: Any, *, is_input: bool) -> Value:
         self._holes, self._is_input = [], is_input
-        value_type, data = self._serde.dumps_typed(self._hollow(value, []))
+        value_type, data = self._serde.dumps_typed(self._hollow(value, [], in_model=False))
         if len(data) <= _LARGEST_INLINE_BYTES:
             return Value(value_type, bytes(data), self._holes)
         digest = hashlib.sha256(data).hexdigest()[:32]
@@ -53,40 +51,44 @@ class Packer:
             number = self._add(digest, NewPiece(blob, "blob", id=digest))
         return Value(value_type, b"", self._holes, number)
 
-    def _hollow(self, value: Any, path: Path) -> Any:
-        """The value without its messages. The value itself is never changed."""
+    def _hollow(self, value: Any, path: Path, in_model: bool) -> Any:
+        """The value without its messages. The value itself is never changed.
+
+        A Pydantic model is validated when it is loaded, so what is left inside one keeps its types.
+        """
         if is_message(value):
             self._cut([value], path, None)
-            return []
-        if len(path) >= _DEEPEST_PATH or isinstance(value, str | int | float | type):
-            return value
-        if type(value) in (list, tuple):
-            return self._hollow_list(value, path)
-        if isinstance(value, dict) and len(value) <= _WIDEST:
-            changes = self._hollow_members({k: v for k, v in value.items() if type(k) in (str, int)}, path)
+            return messages.blank(value) if in_model else []
+        if type(value) is list or (type(value) is tuple and not in_model):
+            return self._hollow_list(value, path, in_model)
+        if isinstance(value, dict):
+            changes = self._hollow_members(value.items(), path, in_model)
             return value | changes if changes else value
-        if isinstance(value, pydantic.BaseModel):  # Only whole lists: anything else would fail its validation.
-            lists = {name: item for name, item in value if type(item) is list and all(map(is_message, item))}
-            return value.model_copy(update=changes) if (changes := self._hollow_members(lists, path)) else value
+        if isinstance(value, pydantic.BaseModel):
+            return value.model_copy(update=changes) if (changes := self._hollow_members(value, path, True)) else value
         if isinstance(value, tuple) and hasattr(value, "_asdict"):
-            lists = {name: item for name, item in value._asdict().items() if type(item) is list}
-            return value._replace(**self._hollow_members(lists, path))  # type: ignore[attr-defined]
-        if isinstance(value, Send) or dataclasses.is_dataclass(value):
+            lists = [(name, item) for name, item in value._asdict().items() if type(item) in (list, dict)]
+            return value._replace(**self._hollow_members(lists, path, in_model))  # type: ignore[attr-defined]
+        if isinstance(value, Send) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
             names = ["arg"] if isinstance(value, Send) else [field.name for field in dataclasses.fields(value)]
-            if changes := self._hollow_members({n: getattr(value, n) for n in names if n[0] != "_"}, path):
+            if changes := self._hollow_members([(n, getattr(value, n)) for n in names if n[0] != "_"], path, in_model):
                 value = copy.copy(value)
                 for name, hollow in changes.items():
                     object.__setattr__(value, name, hollow)
         return value
 
-    def _hollow_members(self, members: dict[Any, Any], path: Path) -> dict[Any, Any]:
-        hollowed = ((name, item, self._hollow(item, [*path, name])) for name, item in members.items())
-        return {name: hollow for name, item, hollow in hollowed if hollow is not item}
+    def _hollow_members(self, members: Iterable[tuple[Any, Any]], path: Path, in_model: bool) -> dict[Any, Any]:
+        """Those that held messages."""
+        return {
+            name: hollow
+            for name, item in members
+            if type(item) not in _SCALARS
+            and type(name) in (str, int)
+            and (hollow := self._hollow(item, [*path, name], in_model)) is not item
+        }
 
-    def _hollow_list(self, items: Sequence[Any], path: Path) -> Any:
-        if len(items) > _WIDEST and not any(
-            is_message(item) or isinstance(item, Send) for item in (items[0], items[-1])
-        ):
+    def _hollow_list(self, items: Sequence[Any], path: Path, in_model: bool) -> Any:
+        if _SCALARS.issuperset(map(type, items)):
             return items
         holes_before = len(self._holes)
         rest: list[Any] = []
@@ -97,7 +99,7 @@ class Packer:
                 continue
             self._cut(run, path, len(rest))
             run = []
-            rest.append(self._hollow(item, [*path, len(rest)]))
+            rest.append(self._hollow(item, [*path, len(rest)], in_model))
         self._cut(run, path, len(rest))
         return rest if len(self._holes) > holes_before else items
 
@@ -118,11 +120,7 @@ class Packer:
         self._holes.append(Hole(path, index, to_runs(numbers), roles))
 
     def _number_of(self, message: Any, quick: tuple[object, bytes] | None, repeats: Counter[Hashable]) -> int:
-        form = (
-            Form(*quick)
-            if quick and messages.is_plain(message, quick[1])
-            else messages.exact_form(message, self._serde)
-        )
+        form = messages.form_of(message, quick, self._serde)
         key, occurrence = _key_of(form.id, form.content, repeats)
         return self._find(key) or self._add(key, messages.to_piece(message, form, occurrence))
 

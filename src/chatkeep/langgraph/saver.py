@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import AsyncIterator, Collection, Coroutine, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Coroutine, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar, cast
 
@@ -45,8 +45,6 @@ from chatkeep.model.pages import Page
 
 T = TypeVar("T")
 
-# LangGraph puts this in the config of a run, and not in that of `get_state` or `update_state`.
-_IN_A_RUN = "__pregel_runtime"
 _KEEP_BY_STRATEGY = {"keep_latest": "latest", "delete": "none"}
 _decode_checkpoints = msgspec.json.Decoder(Checkpoints).decode
 
@@ -90,11 +88,11 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         caller, thread_id, namespace = self._locate(config)
-        starts_run = not namespace and _IN_A_RUN in config["configurable"]
+        starts_run = not namespace and _run_key(config) is not None
         loaded = await self._load(config)
+        if starts_run:
+            self._threads.begin_run((caller.user, thread_id), _run_key(config), loaded.epoch if loaded else None)
         if loaded is None:
-            if starts_run:  # Until now, what was known of a deleted thread kept its runs from bringing it back.
-                self._threads.forget((caller.user, thread_id))
             return None
         unpacker = Unpacker(self.serde, loaded.pieces)
         found = None
@@ -167,8 +165,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
             ]
             return CheckpointUpdate(checkpoint_id, namespace, writes=packed)
 
-        root = _root_checkpoint_id(config, checkpoint_id)
-        await self._threads.save(caller, thread_id, self.serde, build, root_checkpoint_id=root, starts_thread=False)
+        await self._threads.save(caller, thread_id, self.serde, build, run_key=_run_key(config), starts_thread=False)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -197,8 +194,8 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Remove these runs' checkpoints. Their messages stay in the transcript."""
         caller = self._caller({})
-        for run_id in run_ids:
-            await caller.send(checkpoints.delete_run, {"run_id": str(run_id)})
+        for run_id in moving.as_ids(run_ids, "run_ids"):
+            await caller.send(checkpoints.delete_run, {"run_id": run_id})
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy a thread to an id that no session has."""
@@ -210,9 +207,9 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         if strategy not in _KEEP_BY_STRATEGY:
             raise InvalidRequest('strategy is "keep_latest" or "delete".', "strategy")
         caller, query = self._caller({}), {"keep": _KEEP_BY_STRATEGY[strategy]}
-        for thread_id in thread_ids:
+        for thread_id in moving.as_ids(thread_ids, "thread_ids"):
             with contextlib.suppress(SessionNotFound):
-                await caller.send(checkpoints.prune_checkpoints, {"session_id": str(thread_id)}, query=query)
+                await caller.send(checkpoints.prune_checkpoints, {"session_id": thread_id}, query=query)
 
     async def aimport_threads(self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None) -> int:
         """Copy threads from another checkpointer, by default all, with their times. Returns how many."""
@@ -291,7 +288,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         is_moved: bool,
     ) -> RunnableConfig:
         caller, thread_id, namespace = self._locate(config)
-        kept = metadata_to_keep(config, metadata, self._keep_configurable)
+        kept = metadata_to_keep(config, metadata, self._keep_configurable, is_moved)
         parent_id = config["configurable"].get("checkpoint_id") or None
         is_first = parent_id is None or metadata.get("step", 0) < 0
         run_id = kept.get("run_id") or config["configurable"].get("run_id") or config.get("run_id")
@@ -316,6 +313,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
                 self._messages_key,
                 changes_transcript=self._messages_key in new_versions,
                 needs_parent=not (is_first or is_moved),
+                has_lost_past=is_moved and parent_id is None and moving.has_past(checkpoint, metadata),
             )
             return CheckpointUpdate(checkpoint["id"], namespace, checkpoint=new)
 
@@ -324,9 +322,8 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
             thread_id,
             self.serde,
             build,
-            root_checkpoint_id=_root_checkpoint_id(config, checkpoint["id"]),
-            starts_thread=is_moved
-            or (is_first and not metadata.get("parents") and _IN_A_RUN not in config["configurable"]),
+            run_key=_run_key(config),
+            starts_thread=is_moved or (is_first and not metadata.get("parents") and _run_key(config) is None),
         )
         return _config_of(caller, thread_id, namespace, checkpoint["id"])
 
@@ -362,8 +359,6 @@ def _config_of(caller: Caller, thread_id: str, namespace: str, checkpoint_id: st
     return {"configurable": {**place, "user_id": caller.user}}
 
 
-def _root_checkpoint_id(config: RunnableConfig, own_id: str) -> str:
-    """The checkpoint of the graph itself that a subgraph is running under."""
-    configurable = config["configurable"]
-    is_nested = configurable.get("checkpoint_ns")
-    return cast(str, (configurable.get("checkpoint_map") or {}).get("", own_id)) if is_nested else own_id
+def _run_key(config: RunnableConfig) -> Hashable:
+    """The one object that a run shares with its subgraphs. `get_state` and `update_state` have none."""
+    return getattr(config["configurable"].get("__pregel_runtime"), "control", None)

@@ -3,7 +3,8 @@
 import logging
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 
 import msgspec
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -19,10 +20,18 @@ _log = logging.getLogger("chatkeep")
 
 _MOST_THREADS = 50_000
 _MOST_KNOWN_PIECES = 200_000
-_MOST_DROPPED_CHECKPOINTS = 10_000
+_MOST_RUNS = 50_000
 _BYTES_PER_REQUEST = 12 * limits.MIB
 
 ThreadKey = tuple[str | None, str]  # A user, and a thread's id.
+
+
+@dataclass(slots=True)
+class Run:
+    """A run writes only to the session that it began in, even if a new thread has since taken the id."""
+
+    session: int | None
+    is_dropped: bool = False
 
 
 class Threads:
@@ -33,7 +42,7 @@ class Threads:
         self._epochs: OrderedDict[ThreadKey, Epoch] = OrderedDict()
         self._known: OrderedDict[tuple[ThreadKey, Epoch], Known] = OrderedDict()
         self._known_pieces = 0
-        self._dropped: OrderedDict[tuple[ThreadKey, str], None] = OrderedDict()
+        self._runs: OrderedDict[tuple[ThreadKey, Hashable], Run] = OrderedDict()
 
     def learn(self, thread: ThreadKey, epoch: Epoch, pieces: Known, *, afresh: bool = False) -> None:
         with self._lock:
@@ -56,9 +65,12 @@ class Threads:
     def knows(self, thread: ThreadKey, epoch: Epoch) -> bool:
         return self._epochs.get(thread) == epoch and (thread, epoch) in self._known
 
-    def forget(self, thread: ThreadKey) -> None:
+    def begin_run(self, thread: ThreadKey, run_key: Hashable, epoch: Epoch | None) -> None:
         with self._lock:
-            self._epochs.pop(thread, None)
+            self._runs.pop((thread, run_key), None)
+            self._runs[thread, run_key] = Run(epoch.session if epoch else None)
+            if len(self._runs) > _MOST_RUNS:
+                self._runs.popitem(last=False)
 
     async def save(
         self,
@@ -67,15 +79,14 @@ class Threads:
         serde: SerializerProtocol,
         build: Callable[[Packer], CheckpointUpdate],
         *,
-        root_checkpoint_id: str,
+        run_key: Hashable,
         starts_thread: bool,
     ) -> None:
         """An update from a run whose thread has been deleted is dropped, as if it had come just before that."""
         thread = (caller.user, thread_id)
-        if (thread, root_checkpoint_id) in self._dropped:
-            return
-        while True:
-            epoch = self._epochs.get(thread)
+        run = self._find_run(thread, run_key)
+        while not run.is_dropped:
+            epoch = self._epoch_for(thread, run)
             packer = Packer(serde, self._known.get((thread, epoch), {}) if epoch else {})
             update = build(packer)
             update.epoch, update.pieces = epoch, _first_batch(packer.pieces)
@@ -88,20 +99,30 @@ class Threads:
                 continue
             except Gone:
                 if starts_thread and epoch is not None:
-                    self.forget(thread)
+                    run.session = None
                     continue
-                self._drop(thread, root_checkpoint_id)
+                _log.warning("A run's checkpoint was not stored, because its thread or its parent had been deleted.")
+                run.is_dropped = True
                 return
+            run.session = numbered.epoch.session
             self.learn(thread, numbered.epoch, dict(zip(packer.provisional, numbered.numbers, strict=False)))
             if is_whole:
                 return
 
-    def _drop(self, thread: ThreadKey, checkpoint_id: str) -> None:
-        _log.warning("A run's checkpoint was not stored, because its thread or its parent had been deleted.")
+    def _find_run(self, thread: ThreadKey, run_key: Hashable) -> Run:
+        """An update from outside any run, such as `update_state`'s, goes to the session that was last seen."""
         with self._lock:
-            self._dropped[thread, checkpoint_id] = None
-            if len(self._dropped) > _MOST_DROPPED_CHECKPOINTS:
-                self._dropped.popitem(last=False)
+            if (thread, run_key) in self._runs:
+                self._runs.move_to_end((thread, run_key))
+                return self._runs[thread, run_key]
+            epoch = self._epochs.get(thread)
+            return Run(epoch.session if epoch else None)
+
+    def _epoch_for(self, thread: ThreadKey, run: Run) -> Epoch | None:
+        if run.session is None:
+            return None
+        epoch = self._epochs.get(thread)
+        return epoch if epoch and epoch.session == run.session else Epoch(run.session, None)
 
 
 async def _send(caller: Caller, thread_id: str, update: CheckpointUpdate) -> Numbered:

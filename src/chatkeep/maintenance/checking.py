@@ -1,10 +1,12 @@
 """Checking that a store's rows agree with each other. Reports name rows by number, and hold no text."""
 
+import zlib
 from collections.abc import AsyncIterator
 
 import msgspec
 
 from chatkeep.formats.drafts import to_draft
+from chatkeep.history.checkpoints.rows import unpack_state, unpack_writes
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
 from chatkeep.history.tree import decode_entry
 from chatkeep.model import limits
@@ -37,6 +39,9 @@ async def find_problems(db: Database) -> AsyncIterator[str]:
                     yield f"session {session.number}: {problem}"
                 async for problem in _check_records(tx, session):
                     yield f"session {session.number}: {problem}"
+                if session.has_checkpoints:
+                    async for problem in _check_thread(tx, session):
+                        yield f"session {session.number}: {problem}"
                 after = session.number
         if not rows:
             return
@@ -71,6 +76,36 @@ async def _check_records(tx: Transaction, session: SessionRow) -> AsyncIterator[
         for after, data in rows:
             if not _is_json_object(data):
                 yield f"metric {after} cannot be read"
+
+
+async def _check_thread(tx: Transaction, session: SessionRow) -> AsyncIterator[str]:
+    of_session, key = "WHERE owner = $1 AND session = $2", (session.owner, session.number)
+    if not await tx.fetch(f"SELECT 1 FROM threads {of_session}", *key):
+        yield "its thread is missing"
+    numbers = set()
+    for position, is_stranded in await tx.fetch(
+        "SELECT position, held_by IS NOT NULL AND NOT EXISTS (SELECT 1 FROM messages WHERE messages.position = held_by "
+        f"AND messages.session = pieces.session AND entry IS NOT NULL) FROM pieces {of_session}",
+        *key,
+    ):
+        numbers.add(position - session.origin)
+        if is_stranded:
+            yield f"piece {position - session.origin} is held by a message that is missing"
+    missing: set[int] = set()
+    for table, column in (("checkpoints", "state"), ("checkpoint_writes", "writes")):
+        for (packed,) in await tx.fetch(f"SELECT {column} FROM {table} {of_session}", *key):
+            try:
+                values = (
+                    list(unpack_state(packed).values.values())
+                    if table == "checkpoints"
+                    else [write.value for write in unpack_writes(packed, "")]
+                )
+            except (zlib.error, msgspec.DecodeError):
+                yield f"a row of {table} cannot be read"
+            else:
+                missing.update(*(set(value.piece_numbers()) - numbers for value in values))
+    for number in sorted(missing):
+        yield f"piece {number} is missing"
 
 
 def _is_json_object(stored: str | bytes) -> bool:

@@ -5,6 +5,7 @@ message, and each large value, is a numbered piece that is stored once however m
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct, field
@@ -17,9 +18,13 @@ from chatkeep.model.times import ZonedTime
 
 # A request calls its own new pieces by this plus their index, until the store has numbered them.
 FIRST_PROVISIONAL = 10**9
+# A message without an id is named by its hash, this, and how many equal ones come before it in its list.
+OCCURRENCE_MARK = "_"
+LONGEST_PIECE_ID = 200  # Leaves room to make an id for a second entry of the same message.
 _MOST_PIECES_REFERRED_TO = 5_000_000
 _NAME_BYTES = 2000  # PostgreSQL's limit on an index row is about 2,700.
 
+_Integer = Annotated[int, Meta(ge=-limits.LARGEST_INTEGER, le=limits.LARGEST_INTEGER)]
 Namespace = Annotated[str, Meta(description="The subgraph; empty for the graph itself.")]
 Runs = Annotated[
     list[tuple[int, Annotated[int, Meta(ge=1)]]],
@@ -28,34 +33,41 @@ Runs = Annotated[
 
 
 def to_runs(numbers: Iterable[int]) -> Runs:
+    return join_runs(zip(numbers, repeat(1)))
+
+
+def join_runs(spans: Iterable[tuple[int, int]]) -> Runs:
+    """From each span's first number and length."""
     runs: Runs = []
-    first = end = end_before = 0
-    for number in numbers:
-        if number != end:
-            if end:
-                runs.append((first - end_before, end - first))
-            first, end_before = number, end
-        end = number + 1
-    return [*runs, (first - end_before, end - first)] if end else []
+    end = 0
+    for first, length in spans:
+        if runs and first == end:
+            runs[-1] = (runs[-1][0], runs[-1][1] + length)
+        else:
+            runs.append((first - end, length))
+        end = first + length
+    return runs
 
 
-def from_runs(runs: Runs) -> list[int]:
-    numbers: list[int] = []
+def to_ranges(runs: Runs) -> Iterator[range]:
     end = 0
     for distance, length in runs:
         end += distance + length
-        numbers += range(end - length, end)
-    return numbers
+        yield range(end - length, end)
+
+
+def from_runs(runs: Runs) -> list[int]:
+    return list(chain.from_iterable(to_ranges(runs)))
 
 
 class Hole(Struct, array_like=True):
     """Where messages belong in a value: in the list at `path` from `index` on or, with no index, at `path` itself."""
 
-    path: list[str | int]
-    index: int | None
+    path: list[str | _Integer]
+    index: _Integer | None
     runs: Runs
     # The messages that were given as `{"role", "content", "id"}`, by place, with the role as it was spelled.
-    roles: dict[int, str] = field(default_factory=dict)
+    roles: dict[_Integer, str] = field(default_factory=dict)
 
 
 class Value(Struct, array_like=True):
@@ -86,6 +98,8 @@ class NewPiece(Piece, kw_only=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         check_id(self.id, "pieces.id")
+        if len(self.id) > LONGEST_PIECE_ID:
+            raise LimitExceeded(f"A piece's id has up to {LONGEST_PIECE_ID} characters.", "pieces.id")
 
 
 class State(Struct, array_like=True):
@@ -100,7 +114,7 @@ class State(Struct, array_like=True):
 class Write(Struct, array_like=True):
     task_id: str
     task_path: str
-    index: Annotated[int, Meta(description="The first write at an index stays, unless the index is negative.")]
+    index: Annotated[_Integer, Meta(description="The first write at an index stays, unless the index is negative.")]
     channel: str
     value: Value
 
@@ -113,6 +127,7 @@ class NewCheckpoint(Struct, forbid_unknown_fields=True):
     transcript_channel: Annotated[str | None, Meta(description="The channel that holds the conversation.")] = None
     changes_transcript: bool = True
     needs_parent: Annotated[bool, Meta(description="Refuse with 410 if the parent has been deleted.")] = True
+    has_lost_past: Annotated[bool, Meta(description="It has no parent only because that was pruned.")] = False
 
     def __post_init__(self) -> None:
         check_ids(parent_id=self.parent_id, run_id=self.run_id)
@@ -126,7 +141,7 @@ class Epoch(Struct, frozen=True):
 
 
 class CheckpointUpdate(Struct, forbid_unknown_fields=True):
-    """A checkpoint, or writes that wait on one, with the pieces that the store may lack."""
+    """A checkpoint, or one task's writes that wait on one, with the pieces that the store may lack."""
 
     checkpoint_id: Id
     namespace: Namespace = ""
@@ -138,10 +153,12 @@ class CheckpointUpdate(Struct, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         check_id(self.checkpoint_id, "checkpoint_id")
         check_no_nul(self.namespace, "namespace")
-        for write in self.writes:
-            check_id(write.task_id, "task_id")
-        longest_task = max((write.task_id for write in self.writes), key=len, default="")
-        if len((self.namespace + self.checkpoint_id + longest_task).encode()) > _NAME_BYTES:
+        task_id = self.writes[0].task_id if self.writes else ""
+        if self.writes:
+            check_id(task_id, "task_id")
+        if any(write.task_id != task_id for write in self.writes):
+            raise InvalidRequest("writes must all be of one task. Send each task's in a request of its own.", "writes")
+        if len((self.namespace + self.checkpoint_id + task_id).encode()) > _NAME_BYTES:
             raise LimitExceeded(f"namespace and the ids are too long; the limit is {_NAME_BYTES} bytes.", "namespace")
         lengths = (length for value in self.values() for hole in value.holes for _, length in hole.runs)
         if sum(lengths) > _MOST_PIECES_REFERRED_TO:

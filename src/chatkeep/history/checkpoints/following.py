@@ -4,24 +4,26 @@ The transcript only gains: a message that the graph trims stays in it. A message
 under the same id is replaced in place, and a run from an earlier checkpoint starts a branch.
 """
 
-from collections import Counter
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 import msgspec
 
 from chatkeep.formats.drafts import Draft, to_draft
 from chatkeep.history.appending import extend_branch
+from chatkeep.history.checkpoints.loading import load_ancestors
 from chatkeep.history.checkpoints.pieces import PIECE_JSON, REPEAT_MARK, select_pieces
 from chatkeep.history.checkpoints.rows import Thread, writes_of
 from chatkeep.history.rows import save_branch
 from chatkeep.history.tree import Node, fetch_entries, move_head, replace_message, trace_branch
-from chatkeep.model import times
-from chatkeep.model.checkpoints import NewCheckpoint, Piece, State
+from chatkeep.model import limits, times
+from chatkeep.model.checkpoints import OCCURRENCE_MARK, NewCheckpoint, Piece, State
 from chatkeep.model.entries import Entry
-from chatkeep.model.errors import InvalidRequest
+from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.storage import Transaction
 
 _MANY_MESSAGES = 200
+_LEAST_COST_OF_REPEAT = limits.BODY_BYTES // limits.MESSAGES_PER_APPEND
 
 
 class Parent(NamedTuple):
@@ -60,7 +62,8 @@ async def follow(tx: Transaction, thread: Thread, new: NewCheckpoint, state: Sta
         rows = await select_pieces(tx, session, columns, {number for number, _ in arrivals})
         pieces = {row[0] - session.origin: _Piece(*row) for row in rows}
         # A parent that is gone may have held these messages long before this checkpoint.
-        follower = _Follower(tx, thread, new, time_is_estimated=parent is None and new.parent_id is not None)
+        time_is_estimated = parent is None and (new.parent_id is not None or new.has_lost_past)
+        follower = _Follower(tx, thread, new, time_is_estimated)
         await follower.look_up([piece.message_id for piece in pieces.values()])
         for number, is_added in arrivals:
             if number in pieces and pieces[number].is_live:
@@ -86,24 +89,50 @@ async def _find_arrivals(
     channel = new.transcript_channel
     if channel is None or not (new.changes_transcript or has_travelled or parent is None):
         return []
-    if channel not in state.values:  # A delta channel: what it gained is in its parent's writes.
-        if parent is None or not new.changes_transcript:
-            return []
-        writes = (await writes_of(tx, thread, "", [parent.id]))[parent.id]
-        return [(n, True) for write in writes if write.channel == channel for n in write.value.message_numbers()]
+    if channel not in state.values:
+        found = await _find_in_writes(tx, thread, channel, parent, has_travelled) if parent else []
+        return [(number, is_added) for number, is_added in found if new.changes_transcript or not is_added]
     now = state.values[channel].message_numbers()
     if parent is None or channel not in parent.state.values:
         return [(number, False) for number in now]
     earlier = parent.state.values[channel].message_numbers()
     if not has_travelled and now[: len(earlier)] == earlier:
         return [(number, True) for number in now[len(earlier) :]]
-    left = Counter(earlier)
-    arrivals = []
-    for number in now:
-        left[number] -= 1
-        if left[number] < 0 or has_travelled:  # On another branch, an entry may hold another version.
-            arrivals.append((number, left[number] < 0))
+    are_added = await _compare(tx, thread, earlier, now)
+    # On another branch, an entry may hold another version.
+    return [(number, is_added) for number, is_added in zip(now, are_added, strict=True) if is_added or has_travelled]
+
+
+async def _find_in_writes(
+    tx: Transaction, thread: Thread, channel: str, parent: Parent, has_travelled: bool
+) -> list[tuple[int, bool]]:
+    """What a delta channel gained is in its parent's writes."""
+    if not has_travelled:
+        writes = (await writes_of(tx, thread, "", [parent.id]))[parent.id]
+        return [(n, True) for write in writes if write.channel == channel for n in write.value.message_numbers()]
+    arrivals: list[tuple[int, bool]] = []
+    for ancestor in reversed(await load_ancestors(tx, thread, "", parent.id, {channel})):
+        arrivals += [(n, False) for seed in ancestor.state.values.values() for n in seed.message_numbers()]
+        arrivals += [(n, ancestor.id == parent.id) for write in ancestor.writes for n in write.value.message_numbers()]
     return arrivals
+
+
+async def _compare(tx: Transaction, thread: Thread, earlier: list[int], now: list[int]) -> list[bool]:
+    """Which of `now` are new. Trimming renumbers equal messages that have no id, so their order has to tell."""
+    rows = await select_pieces(tx, thread.session, "position, message_id, is_anonymous", {*earlier, *now})
+    hashes = {row[0] - thread.session.origin: row[1].rpartition(OCCURRENCE_MARK)[0] for row in rows if row[2]}
+    places: defaultdict[int | str, deque[int]] = defaultdict(deque)
+    for place, number in enumerate(earlier):
+        places[hashes.get(number, number)].append(place)
+    are_added, reached = [], -1
+    for number in now:
+        candidates = places[hashes.get(number, number)]
+        while number in hashes and candidates and candidates[0] < reached:
+            candidates.popleft()
+        are_added.append(not candidates)
+        if candidates:
+            reached = max(reached, candidates.popleft())
+    return are_added
 
 
 class _Follower:
@@ -114,6 +143,8 @@ class _Follower:
         self._time_is_estimated = time_is_estimated
         self._entries: dict[str, _Placed] = {}
         self._changed_ids: set[str] = set()
+        self._drafted: set[int] = set()
+        self._repeated_bytes = 0
 
     async def look_up(self, ids: list[str]) -> None:
         rows = await self._tx.fetch(
@@ -134,7 +165,7 @@ class _Follower:
             if piece.held_by != entry.position or piece.message_id in self._changed_ids:
                 await self._replace(piece, entry.position)
         elif is_added:  # It was said before, somewhere else in the tree, and an entry has only one place.
-            repeat_id = f"{piece.message_id[:200]}{REPEAT_MARK}{(self._session.head or 0) % 10**8}"
+            repeat_id = f"{piece.message_id}{REPEAT_MARK}{(self._session.head or 0) % 10**8}"
             await self.look_up([repeat_id])
             if repeat_id not in self._entries:
                 await self._append(piece, repeat_id)
@@ -190,6 +221,11 @@ class _Follower:
         """None for a piece that is no message: a graph may keep anything in its list."""
         sql = f"SELECT {PIECE_JSON} FROM pieces WHERE owner = $1 AND position = $2"
         stored = msgspec.json.decode((await self._tx.fetch(sql, self._session.owner, piece.position))[0][0], type=Piece)
+        if piece.position in self._drafted:  # Naming a piece again takes a few bytes, and copying it takes far more.
+            self._repeated_bytes += max(len(stored.message), _LEAST_COST_OF_REPEAT)
+            if self._repeated_bytes > limits.BODY_BYTES:
+                raise LimitExceeded("A checkpoint repeats the same messages too many times.", "checkpoint")
+        self._drafted.add(piece.position)
         if stored.format == "blob" or stored.format == "removal":
             return None
         entry = Entry(

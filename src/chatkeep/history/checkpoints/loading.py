@@ -37,20 +37,20 @@ async def load_checkpoints(db: Database, owner: Owner, session_id: str, query: C
         )
         found = [Checkpoint(row[0], row[1], unpack_state(row[2]), []) for row in rows]
         if found and query.history_of:
-            found = await _ancestors(tx, thread, query.namespace, found[0], set(query.history_of.values()))
+            channels = set(query.history_of.values())
+            found = await load_ancestors(tx, thread, query.namespace, found[0].parent_id, channels)
         elif found:
             found[0].writes = (await writes_of(tx, thread, query.namespace, [found[0].id]))[found[0].id]
         values = [value for one in found for value in (*one.state.values.values(), *(w.value for w in one.writes))]
         return Checkpoints(thread.epoch, found, await load_pieces(tx, thread.session, values))
 
 
-async def _ancestors(
-    tx: Transaction, thread: Thread, namespace: str, start: Checkpoint, channels: set[str]
+async def load_ancestors(
+    tx: Transaction, thread: Thread, namespace: str, wanted: str | None, channels: set[str]
 ) -> list[Checkpoint]:
-    """A channel's history ends at the nearest ancestor that holds its value."""
+    """From the checkpoint `wanted` back. A channel's history ends at the nearest ancestor that holds its value."""
     chain: dict[str, tuple[Checkpoint, set[str]]] = {}
     nearby: dict[str, tuple[str | None, bytes]] = {}
-    wanted = start.parent_id
     while wanted is not None and channels and wanted not in chain:
         if wanted not in nearby:  # Ids rise with time, so the next ancestors are mostly just below this one.
             if chain:

@@ -14,7 +14,7 @@ from chatkeep.formats.drafts import check_message_size
 from chatkeep.history.checkpoints.rows import FIRST_OTHER_NUMBER, Thread
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.model import limits
-from chatkeep.model.checkpoints import FIRST_PROVISIONAL, NewPiece, Piece, Value, from_runs, to_runs
+from chatkeep.model.checkpoints import FIRST_PROVISIONAL, NewPiece, Piece, Runs, Value, join_runs, to_ranges
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.model.json_input import compact
 from chatkeep.storage import Row, Transaction
@@ -89,11 +89,16 @@ def renumber(value: Value, thread: Thread, given: Sequence[int]) -> Value:
             return number
         raise InvalidRequest("A value refers to a piece that this thread does not have.", "pieces")
 
-    last = thread.last_message_piece
-    holes = [
-        msgspec.structs.replace(hole, runs=to_runs([n if 0 < n <= last else final(n) for n in from_runs(hole.runs)]))
-        for hole in value.holes
-    ]
+    def final_runs(runs: Runs) -> Runs:
+        pairs: list[tuple[int, int]] = []
+        for numbers in to_ranges(runs):
+            if numbers.start > 0 and numbers[-1] <= thread.last_message_piece:  # The usual case, however long.
+                pairs.append((numbers.start, len(numbers)))
+            else:
+                pairs += [(final(number), 1) for number in numbers]
+        return join_runs(pairs)
+
+    holes = [msgspec.structs.replace(hole, runs=final_runs(hole.runs)) for hole in value.holes]
     return Value(value.type, value.data, holes, value.blob and final(value.blob))
 
 

@@ -1,7 +1,5 @@
 """Storing a checkpoint, or the writes that wait on one. Sending the same update again changes nothing."""
 
-from itertools import groupby
-
 from msgspec.structs import astuple, replace
 
 from chatkeep.history.checkpoints.following import Parent, follow
@@ -36,9 +34,8 @@ async def save_update(db: Database, owner: Owner, session_id: str, update: Check
         if new := update.checkpoint:
             values = {channel: renumber(value, thread, numbers) for channel, value in new.state.values.items()}
             await _save_checkpoint(tx, thread, update, new, replace(new.state, values=values))
-        writes = [replace(one, value=renumber(one.value, thread, numbers)) for one in update.writes]
-        for task_id, of_task in groupby(writes, lambda one: one.task_id):
-            await _save_writes(tx, thread, update, task_id, list(of_task))
+        if writes := [replace(one, value=renumber(one.value, thread, numbers)) for one in update.writes]:
+            await _save_writes(tx, thread, update, writes[0].task_id, writes)
         if astuple(thread)[1:] != before or not thread.session.has_checkpoints:
             await save_thread(tx, thread)
         return Numbered(thread.epoch, numbers)

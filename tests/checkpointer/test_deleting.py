@@ -1,0 +1,157 @@
+"""Deleted messages and threads stay deleted, whatever a graph is doing."""
+
+from typing import Annotated
+
+import pydantic
+import pytest
+from langchain_core.messages import AnyMessage, HumanMessage, RemoveMessage
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.types import Command, Send, interrupt
+
+from chatkeep import Chatkeep
+from chatkeep.langgraph import ChatkeepSaver
+from tests.checkpointer.graphs import (
+    DURABILITIES,
+    STATES,
+    chain,
+    echo,
+    history_of,
+    on,
+    only_on,
+    say,
+    state_texts,
+    stored_bytes,
+    talk,
+    transcript,
+)
+from tests.support.stores import files_holding, on_store, problems, wait_until
+
+WORD = "zqcanaryword"
+
+
+def secret():
+    return {"messages": [HumanMessage(WORD, id="secret")]}
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_every_version_of_a_deleted_message_is_gone_and_the_graph_resumes(saver, chat, location, state):
+    def confirm(values):
+        return say(interrupt({"about": values["messages"][0]}))
+
+    graph = chain(saver, chain(None, confirm, state=STATES[state]), echo, state=STATES[state])
+    graph.invoke({"messages": [{"role": "user", "content": WORD, "id": "secret"}]}, on())
+    graph.invoke(Command(resume="one"), on())
+    graph.update_state(on(), {"messages": [HumanMessage(f"{WORD} edited", id="secret")]})
+    talk(graph, "two")
+    assert WORD.encode() in stored_bytes(location, saver.user)
+
+    chat.delete_message("secret")
+
+    assert WORD.encode() not in stored_bytes(location, saver.user)
+    assert WORD not in repr(list(saver.list(None))) + repr(history_of(graph))
+    graph.invoke(Command(resume="three"), on())
+    assert state_texts(graph) == transcript(chat) == ["one", "re one", "two", "three", "re three"]
+
+
+@only_on("sqlite")
+def test_a_delta_channel_is_rebuilt_when_a_message_that_it_removed_is_deleted(saver, chat):
+    graph = chain(saver, state=STATES["delta"])
+    talk(graph, "a")
+    graph.update_state(on(), {"messages": [RemoveMessage("a")]})
+    chat.delete_message("a")
+    assert state_texts(graph) == ["re a"]
+
+
+class Job(pydantic.BaseModel):
+    last: AnyMessage | None = None
+    messages: Annotated[list, add_messages] = []
+
+
+@only_on("sqlite")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda message: Job(last=message),
+        lambda message: Job(messages=[message, "and text"]),
+        lambda message: {"job": [[Job(messages=[message])]]},
+        lambda message: {str(at): message for at in range(300)},
+        lambda message: [0] * 150 + [message] + [0] * 150,
+        lambda message: [[[[[[[[{"deep": message}]]]]]]]],
+    ],
+    ids=["model field", "mixed list", "nested model", "wide dict", "wide list", "deep"],
+)
+def test_a_message_is_deleted_wherever_a_value_holds_it(saver, chat, location, wrap):
+    builder = StateGraph(MessagesState).add_node("leaf", lambda _: None)
+    builder.add_conditional_edges(START, lambda values: [Send("leaf", wrap(values["messages"][0]))])
+    graph = builder.compile(saver, interrupt_before=["leaf"])
+    graph.invoke(secret(), on())
+    [sent] = saver.get_tuple(on()).checkpoint["channel_values"]["__pregel_tasks"]
+    assert sent.arg == wrap(secret()["messages"][0])
+
+    chat.delete_message("secret")
+
+    assert WORD.encode() not in stored_bytes(location, saver.user)
+    assert graph.invoke(None, on()) == {"messages": []}
+
+
+def test_a_deleted_message_leaves_the_files(sqlite_store):
+    with Chatkeep(sqlite_store) as keep:
+        graph = chain(ChatkeepSaver(keep, "ada"), lambda _: say("noted"))
+        graph.invoke(secret(), on())
+        graph.update_state(on(), {"messages": [HumanMessage(f"{WORD} edited", id="secret")]})
+    assert files_holding(sqlite_store, WORD)
+    with Chatkeep(sqlite_store) as keep:
+        keep.user("ada").session("t").delete_message("secret")
+    assert files_holding(sqlite_store, WORD) == []
+
+
+@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize("durability", DURABILITIES)
+def test_a_run_in_progress_does_not_write_a_deleted_message_back(saver, chat, location, state, durability):
+    def delete_and_rewrite(values):
+        chat.delete_message("secret")
+        return {"messages": [*values["messages"], HumanMessage(f"{WORD} again", id="secret")]}
+
+    chain(saver, lambda _: say("noted"), state=STATES[state]).invoke(secret(), on())
+    graph = chain(saver, delete_and_rewrite, lambda _: say("done"), state=STATES[state])
+    talk(graph, "next", durability=durability)
+
+    assert WORD.encode() not in stored_bytes(location, saver.user)
+    assert state_texts(graph) == transcript(chat) == ["noted", "next", "done"]
+
+
+@pytest.mark.parametrize(
+    ("case", "durability"),
+    [("new", "sync"), ("new", "async")]
+    + [(case, one) for case in ("old", "subgraph", "reused") for one in DURABILITIES],
+)
+def test_a_run_does_not_bring_back_its_deleted_thread(keep, saver, location, caplog, case, durability):
+    def delete(_):
+        if durability == "async":  # Until the run has stored its question, there may be nothing to delete.
+            wait_until(lambda: WORD in state_texts(chain(saver)))
+        saver.delete_thread("t")
+        if case == "reused":
+            talk(chain(saver), "fresh")
+        return say(f"{WORD} late")
+
+    if case != "new":
+        talk(chain(saver), "earlier")
+    graph = chain(saver, chain(None, delete, echo) if case == "subgraph" else delete, chain(None), echo)
+
+    assert graph.invoke(secret(), on(), durability=durability)["messages"][-1].content.startswith("re re")
+
+    assert WORD.encode() not in stored_bytes(location, saver.user)
+    assert [one["id"] for one in keep.user(saver.user).sessions()] == (["t"] if case == "reused" else [])
+    assert "had been deleted" in caplog.text and WORD not in caplog.text
+    talk(chain(saver), "after")
+    assert state_texts(graph) == (["fresh", "re fresh"] if case == "reused" else []) + ["after", "re after"]
+
+
+@only_on("sqlite")
+def test_update_state_starts_a_deleted_thread_afresh(saver, chat, location):
+    graph = chain(saver, state=STATES["delta"])
+    talk(graph, "a")
+    chat.delete()
+    graph.update_state(on(), say("b"), as_node="n0")
+    assert state_texts(graph) == transcript(chat) == ["b"]
+    assert on_store(location, problems) == []
