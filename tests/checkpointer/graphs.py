@@ -15,6 +15,7 @@ from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 
+from chatkeep.history.checkpoints.deflating import inflate
 from tests.support.servers import query
 
 
@@ -100,7 +101,7 @@ def stored_bytes(store, user):
     of_user = f"WHERE owner IN (SELECT id FROM owners WHERE name = '{user}')"
     found = [repr(query(store, f"SELECT * FROM {table} {of_user}")).encode() for table in ("sessions", "messages")]
     for column, table in (("state", "checkpoints"), ("writes", "checkpoint_writes")):
-        found += [zlib.decompress(row[0], wbits=-15) for row in query(store, f"SELECT {column} FROM {table} {of_user}")]
+        found += [inflate(row[0]) for row in query(store, f"SELECT {column} FROM {table} {of_user}")]
     for (body,) in query(store, f"SELECT body FROM pieces {of_user} AND body IS NOT NULL"):
         piece = msgspec.json.decode(body)
         if piece["format"] == "blob":

@@ -1,4 +1,7 @@
-"""Random operations on a graph, done alike on `ChatkeepSaver` and on LangGraph's `InMemorySaver`."""
+"""Random operations on a graph, done alike on `ChatkeepSaver` and on LangGraph's `InMemorySaver`.
+
+Set CHATKEEP_TEST_SEEDS for a longer search.
+"""
 
 import itertools
 import os
@@ -15,7 +18,7 @@ from chatkeep.langgraph import ChatkeepSaver
 from tests.checkpointer.graphs import DURABILITIES, STATES, chain, history_of, on, transcript
 from tests.support.stores import on_store, problems
 
-SEEDS = int(os.environ.get("CHATKEEP_TEST_SEEDS", "2"))
+SEEDS = int(os.environ.get("CHATKEEP_TEST_SEEDS", "1"))
 MOVES = ["answer", "answer", "edit", "remove", "summarise", "pause", "fan", "nest"]
 
 

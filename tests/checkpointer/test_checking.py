@@ -1,6 +1,9 @@
-"""`chatkeep check` names the damage that is planted in a thread."""
+"""Stored threads stay readable, and `chatkeep check` names the damage that is planted in one."""
+
+import zlib
 
 from chatkeep import Chatkeep
+from chatkeep.history.checkpoints.deflating import USUAL_TEXT
 from chatkeep.langgraph import ChatkeepSaver
 from tests.checkpointer.graphs import chain, talk
 from tests.support.servers import query
@@ -22,3 +25,7 @@ def test_each_kind_of_damage_is_named(store):
     for damage, expected in DAMAGE.items():
         query(store, damage)
         assert f"session 1: {expected}" in on_store(store, problems)
+
+
+def test_the_text_that_stored_rows_are_compressed_against_has_not_changed():
+    assert zlib.crc32(USUAL_TEXT) == 2535490452

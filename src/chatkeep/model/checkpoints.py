@@ -39,14 +39,14 @@ def to_runs(numbers: Iterable[int]) -> Runs:
 def join_runs(spans: Iterable[tuple[int, int]]) -> Runs:
     """From each span's first number and length."""
     runs: Runs = []
-    end = 0
-    for first, length in spans:
-        if runs and first == end:
-            runs[-1] = (runs[-1][0], runs[-1][1] + length)
-        else:
-            runs.append((first - end, length))
-        end = first + length
-    return runs
+    first = end = end_before = 0
+    for number, length in spans:
+        if number != end:
+            if end:
+                runs.append((first - end_before, end - first))
+            first, end_before = number, end
+        end = number + length
+    return [*runs, (first - end_before, end - first)] if end else []
 
 
 def to_ranges(runs: Runs) -> Iterator[range]:

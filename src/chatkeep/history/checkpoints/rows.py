@@ -1,12 +1,12 @@
 """A thread's row, and how checkpoints and writes are packed into theirs."""
 
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from chatkeep.history.checkpoints.deflating import deflate, inflate
 from chatkeep.history.rows import SessionRow
 from chatkeep.model.checkpoints import Epoch, State, Write
 from chatkeep.storage import Transaction
@@ -75,8 +75,7 @@ async def writes_of(tx: Transaction, thread: Thread, namespace: str, ids: Sequen
 
 
 def pack(record: Any) -> bytes:
-    # A checkpoint is mostly channel names and padded version numbers, many times over.
-    return zlib.compress(msgspec.msgpack.encode(record), level=1, wbits=-12)
+    return deflate(msgspec.msgpack.encode(record))
 
 
 def pack_writes(writes: Sequence[Write]) -> bytes:
@@ -84,11 +83,11 @@ def pack_writes(writes: Sequence[Write]) -> bytes:
 
 
 def unpack_state(packed: bytes) -> State:
-    return _decode_state(zlib.decompress(packed, wbits=-12))
+    return _decode_state(inflate(packed))
 
 
 def unpack_writes(packed: bytes, task_id: str) -> list[Write]:
-    writes = _decode_writes(zlib.decompress(packed, wbits=-12))
+    writes = _decode_writes(inflate(packed))
     for write in writes:
         write.task_id = task_id
     return writes
