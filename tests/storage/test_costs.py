@@ -8,7 +8,7 @@ import re
 import msgspec
 import pytest
 
-from chatkeep.history import appending, deletion, keys, listing, reading, records, sessions
+from chatkeep.history import appending, deletion, digests, keys, listing, reading, records, sessions
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append, EntryQuery
 from chatkeep.model.pages import PageQuery
@@ -39,7 +39,7 @@ async def everyday_operations(db, key):
     for query in (SessionQuery(limit=1), SessionQuery(order="created"), SessionQuery(project="long")):
         if cursor := (await listing.list_sessions(db, ALICE, query)).next_cursor:
             await listing.list_sessions(db, ALICE, SessionQuery(cursor=cursor))
-    await listing.page_of_digests(db, ALICE, 0, 20)
+    await digests.page_of_digests(db, ALICE, 0, 20)
     await records.list_metrics(db, ALICE, "long", PageQuery())
     await sessions.fork_session(db, ALICE, "long", Fork())
     await deletion.delete_message(db, ALICE, "long", "long-55")

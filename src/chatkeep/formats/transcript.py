@@ -27,6 +27,7 @@ class Turn(Struct, gc=False):
     """An entry with its message parsed."""
 
     id: str
+    seq: int
     created_at: str
     message: ChatMessage
     run_id: str | None = None

@@ -78,6 +78,12 @@ async def read_entries(db: Database, owner: Owner, ref: SessionRef, query: Entry
     return session, EntryPage(joined, next_cursor.encode(), session.has_other_formats)
 
 
+def cursor_from(session: SessionRow, seq: int) -> str:
+    """A cursor that pages forward along the current branch, starting with this message."""
+    tip_seq = (session.head or session.end) - session.origin
+    return _Cursor(session.number, False, limits.PAGE_ITEMS, seq, tip_seq).encode()
+
+
 @functools.cache
 def _small_page_sql(column: str, is_backward: bool) -> str:
     """Two columns for a session: its page's entries, or NULL if they could be large, and the position after them.

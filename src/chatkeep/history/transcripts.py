@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from msgspec.structs import replace
 
 from chatkeep.formats.transcript import Turn, join_parallel_calls, parse_turns
-from chatkeep.history.reading import read_entries
+from chatkeep.history.reading import cursor_from, read_entries
 from chatkeep.history.rows import LONG_WORK_BYTES
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
@@ -63,13 +63,26 @@ async def take_turns(
     count: int,
     select: Callable[[list[Turn]], list[Turn]],
     newest: bool = False,
-) -> list[Turn]:
-    """The oldest or newest `count` of the turns that `select` keeps, oldest first."""
-    transcript = await open_transcript(db, owner, ref, EntryQuery(latest=count) if newest else EntryQuery(count))
-    taken: list[Turn] = []
-    async for turns in transcript.pages():
-        wanted = select(turns)
-        taken = wanted + taken if newest else taken + wanted
-        if len(taken) >= count:
-            break
-    return taken[-count:] if newest else taken[:count]
+) -> AsyncIterator[list[Turn]]:
+    """The oldest or newest `count` of the turns that `select` keeps, oldest first, a page at a time."""
+    session, page = await read_entries(db, owner, ref, EntryQuery(latest=count) if newest else EntryQuery(count))
+    if newest:
+        found = first_seq = 0
+        async for turns in Transcript(db, owner, session.public(), page, is_backward=True).pages():
+            kept = select(turns)[found - count :]
+            if not found and (len(kept) == count or page.next_cursor is None):
+                yield kept
+                return
+            found, first_seq = found + len(kept), kept[0].seq if kept else first_seq
+            if found == count:
+                break
+        if not found:
+            return
+        # They span pages, which together may not fit in memory, so they are read again from the first.
+        count = found
+        _, page = await read_entries(db, owner, session.number, EntryQuery(cursor=cursor_from(session, first_seq)))
+    async for turns in Transcript(db, owner, session.public(), page, is_backward=False).pages():
+        kept = select(turns)[:count]
+        yield kept
+        if not (count := count - len(kept)):
+            return

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from chatkeep.api.endpoints import Api, Call
 from chatkeep.formats.chat import text_of
 from chatkeep.formats.transcript import PLAIN_ROLES, PlainRole, Turn
-from chatkeep.history import deletion, listing, records, sessions
+from chatkeep.history import deletion, digests, records, sessions
 from chatkeep.history.transcripts import open_transcript, take_turns
 from chatkeep.model import limits
 from chatkeep.model.callers import Scope
@@ -28,7 +28,7 @@ from chatkeep.model.errors import (
 from chatkeep.model.json_input import RawObject
 from chatkeep.model.pages import PageQuery
 from chatkeep.server.dialects.shared import OffsetTime, Rename, to_offset_time
-from chatkeep.server.http.responses import ITEMS, json_response, list_response
+from chatkeep.server.http.responses import ITEMS, list_response
 
 _DEFAULT_SESSIONS = 20
 _MOST_SESSIONS = 100
@@ -135,14 +135,15 @@ api = Api("Chat Sessions", ("/api",), Failure, explain)
 async def list_chats(call: Call, query: ChatSessionsQuery) -> Response:
     """List sessions, latest created first. With neither `page` nor `limit`, list them all."""
     if query.page is None and query.limit is None:
-        batches = (_chats(digests) async for digests in listing.all_digests(call.db, call.owner))
+        batches = (_chats(batch) async for batch in digests.all_digests(call.db, call.owner))
         return await list_response(ChatSessions(True, cast(Any, ITEMS)), batches)
     page = max(_integer(query.page) or 1, 1)
     limit = _integer(query.limit)
     if limit is None or not 1 <= limit <= _MOST_SESSIONS:
         limit = _DEFAULT_SESSIONS
-    digests, total = await listing.page_of_digests(call.db, call.owner, (page - 1) * limit, limit)
-    return json_response(ChatSessions(True, _chats(digests), total, page, limit, page * limit < total))
+    found, total = await digests.page_of_digests(call.db, call.owner, (page - 1) * limit, limit)
+    envelope = ChatSessions(True, cast(Any, ITEMS), total, page, limit, page * limit < total)
+    return await list_response(envelope, (_chats(batch) async for batch in found))
 
 
 @api.route("GET", "/api/chat/messages/{session_id}", access=Scope.READ, returns=ChatLines)
@@ -161,17 +162,16 @@ async def list_chat_messages(call: Call, session_id: str, query: ChatMessagesQue
     limit = _integer(query.limit)
     if limit is None or limit < 1:
         raise BadRequest("limit must be a whole number, 1 or more.", "limit")
-    turns = await take_turns(call.db, call.owner, number, min(limit, _MOST_MESSAGES), wanted, query.latest)
-    return json_response(ChatLines(True, _lines(turns)))
+    window = take_turns(call.db, call.owner, number, min(limit, _MOST_MESSAGES), wanted, query.latest)
+    return await list_response(ChatLines(True, cast(Any, ITEMS)), (_lines(turns) async for turns in window))
 
 
 @api.route("GET", "/api/chat/{session_id}/copy", access=Scope.READ, returns=Copied, errors=(404,))
 async def copy_chat(call: Call, session_id: str) -> Response:
     """Get a session's first user message, and all of its metrics."""
     number = _session_number(session_id)
-    opening = await take_turns(
-        call.db, call.owner, number, 1, lambda turns: [turn for turn in turns if turn.message.role == "user"]
-    )
+    window = take_turns(call.db, call.owner, number, 1, lambda turns: [t for t in turns if t.message.role == "user"])
+    opening = [turn async for turns in window for turn in turns]
     if not opening:
         raise NotFound("The session has no user message to copy.")
     data = Opening(text_of(opening[0].message.content), cast(Any, ITEMS))
@@ -213,18 +213,18 @@ def _http_day(day: str) -> str:
     return format_datetime(datetime.fromisoformat(day))[:16]
 
 
-def _chats(digests: Iterable[listing.Digest]) -> list[ChatSession]:
+def _chats(batch: Iterable[digests.Digest]) -> list[ChatSession]:
     return [
         ChatSession(
-            number,
-            agent_type,
-            title,
-            owner_id,
-            f"{_http_day(created_at[:10])} {created_at[11:19]} GMT",
-            last_text,
-            ChatMetric(*metric) if metric else None,
+            one.number,
+            one.agent_type,
+            one.title,
+            one.owner_id,
+            f"{_http_day(one.created_at[:10])} {one.created_at[11:19]} GMT",
+            one.last_text,
+            ChatMetric(*one.latest_metric) if one.latest_metric else None,
         )
-        for number, owner_id, agent_type, title, created_at, last_text, metric in digests
+        for one in batch
     ]
 
 
