@@ -9,7 +9,7 @@ from chatkeep.model.errors import ChatkeepError
 if TYPE_CHECKING:
     from chatkeep.client.asynchronous import AsyncChat, AsyncChatkeep, AsyncUser
     from chatkeep.client.blocking import Chat, Chatkeep, User
-    from chatkeep.client.types import Diagram, Entry, Erasure, Me, Message, Metric, SessionInfo, Token, UserInfo
+    from chatkeep.client.types import Diagram, Entry, Erasure, Hit, Me, Message, Metric, SessionInfo, Token, UserInfo
     from chatkeep.server.app import create_app
 
 __version__ = "0.1.0"
@@ -23,6 +23,7 @@ __all__ = [
     "Diagram",
     "Entry",
     "Erasure",
+    "Hit",
     "Me",
     "Message",
     "Metric",
@@ -39,7 +40,7 @@ _HOMES = {
     **dict.fromkeys(["AsyncChat", "AsyncChatkeep", "AsyncUser"], "chatkeep.client.asynchronous"),
     **dict.fromkeys(["Chat", "Chatkeep", "User"], "chatkeep.client.blocking"),
     **dict.fromkeys(
-        ["Diagram", "Entry", "Erasure", "Me", "Message", "Metric", "SessionInfo", "Token", "UserInfo"],
+        ["Diagram", "Entry", "Erasure", "Hit", "Me", "Message", "Metric", "SessionInfo", "Token", "UserInfo"],
         "chatkeep.client.types",
     ),
     "create_app": "chatkeep.server.app",

@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("tests.access.walker")
 
 from chatkeep.history.keys import create_key, revoke_key  # noqa: E402
 from chatkeep.history.users import find_owner_id  # noqa: E402
+from chatkeep.maintenance.upkeep import update_index  # noqa: E402
 from chatkeep.model.callers import ALL_SCOPES, Owner  # noqa: E402
 from chatkeep.storage import open_database  # noqa: E402
 from chatkeep.storage.schema import TABLES  # noqa: E402
@@ -37,6 +38,7 @@ class Admin:
 
     def rows_of(self, user):
         async def read():
+            await update_index(self._db)  # Or the server would, between two looks at the rows.
             owner_id = await find_owner_id(self._db, Owner("default", user))
             found = {}
             for table in TABLES:

@@ -40,7 +40,7 @@ def store_canaries(client, headers):
     body(client.put(f"{path}/diagram", json={"format": "text", "content": CANARY}, headers=headers))
     body(client.put(f"{path}/checkpoints", json=checkpoint_update(CANARY), headers=headers))
     sessions = dict.fromkeys(["session_id", "thread_id", "conversation_id"], "private")
-    return sessions | {"message_id": "opening", "item_id": "opening", "run_id": "run", "number": number}
+    return sessions | {"message_id": "opening", "item_id": "opening", "run_id": "run", "q": CANARY, "number": number}
 
 
 def request_for(endpoint, values):

@@ -28,6 +28,10 @@ DAMAGE = {
     "UPDATE sessions SET head = head - 1": "head disagrees",
     "UPDATE sessions SET head_id = 'zq-0'": "head_id disagrees",
     "UPDATE sessions SET preview = 'zq'": "preview disagrees",
+    "DELETE FROM search_pages": "disagrees with its messages",
+    "DELETE FROM search_keys": "search segment",
+    "UPDATE search_spans SET last_seq = 1": "the search index lacks some of its messages",
+    "UPDATE sessions SET title_segment = 9999": "the search index lacks its title",
     "UPDATE sessions SET metadata = '{'": "metadata cannot be read",
 }
 

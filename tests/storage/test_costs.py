@@ -9,9 +9,11 @@ import msgspec
 import pytest
 
 from chatkeep.history import appending, deletion, keys, listing, reading, records, sessions
+from chatkeep.history.search.finding import search
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append, EntryQuery
 from chatkeep.model.pages import PageQuery
+from chatkeep.model.search import SearchQuery
 from chatkeep.model.sessions import Fork, NewSession, SessionChanges, SessionQuery
 from chatkeep.storage import postgres
 from chatkeep.storage.sqlite.connection import Connection
@@ -42,6 +44,8 @@ async def everyday_operations(db, key):
     await listing.page_of_digests(db, ALICE, 0, 20)
     await records.list_metrics(db, ALICE, "long", PageQuery())
     await sessions.fork_session(db, ALICE, "long", Fork())
+    for filters in ({}, {"session_id": "long"}, {"project": "long", "role": "user"}):
+        assert (await search(db, ALICE, SearchQuery(q="long", **filters))).data
     await deletion.delete_message(db, ALICE, "long", "long-55")
     await deletion.delete_session(db, ALICE, "new")
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from chatkeep.history import appending, deletion, erasure, listing, reading, sessions
+from chatkeep.history.search.changes import State
 from chatkeep.maintenance.upkeep import remove_idle_sessions, tidy
 from chatkeep.model import times
 from chatkeep.model.entries import Append, EntryQuery
@@ -60,10 +61,13 @@ async def test_a_deleted_session_has_no_row_left_and_its_fork_is_whole(store):
         await add_full_session(db, BOB, "chat")
         await sessions.fork_session(db, ALICE, "chat", Fork(id="fork"))
         before = await all_rows(db)
-        assert tables_with(before, "session", doomed.number) >= {"messages", "metrics", "diagrams"}
+        assert tables_with(before, "session", doomed.number) >= {"messages", "metrics", "diagrams", "search_spans"}
         fork = await reading.read_entries(db, ALICE, "fork", EntryQuery())
 
         await deletion.delete_session(db, ALICE, "chat")
+        [span] = [row for row in before["search_spans"] if row["session"] == doomed.number]
+        for segment in before["search_segments"]:
+            segment["state"] = State.HAS_LEFTOVERS if segment["id"] == span["segment"] else State.BUILT
         assert await all_rows(db) == {
             name: [row for row in rows if doomed.number not in (row.get("session"), row.get("number"))]
             for name, rows in before.items()

@@ -12,6 +12,7 @@ from chatkeep.history.keys import create_key
 from chatkeep.history.records import add_metric, put_diagram
 from chatkeep.history.sessions import create_session
 from chatkeep.maintenance.checking import find_problems
+from chatkeep.maintenance.upkeep import update_index
 from chatkeep.model.callers import ALL_SCOPES, Owner
 from chatkeep.model.records import Diagram, NewMetric
 from chatkeep.model.sessions import NewSession
@@ -62,6 +63,7 @@ async def add_full_session(db, owner, word, messages=3):
     session = await create_session(db, owner, new, word)
     await add_metric(db, owner, word, request(NewMetric, type=word, data={word: word}, message_id=f"{word}-0"))
     await put_diagram(db, owner, word, Diagram(word, word))
+    await update_index(db)
     return session
 
 

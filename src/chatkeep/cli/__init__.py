@@ -7,7 +7,7 @@ from typing import cast
 import typer
 
 from chatkeep import __version__
-from chatkeep.cli import keys, operate, read, serve
+from chatkeep.cli import keys, operate, read, search, serve
 from chatkeep.cli.output import one_line
 from chatkeep.model.errors import ChatkeepError
 
@@ -22,6 +22,7 @@ for command in (
     serve.serve,
     read.sessions,
     read.show,
+    search.search,
     operate.erase,
     operate.backup,
     operate.copy,

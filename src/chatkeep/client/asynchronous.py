@@ -9,13 +9,14 @@ from typing import Any, Literal, Self
 
 from msgspec import UNSET, UnsetType
 
-from chatkeep.api import messages, records, sessions, users
+from chatkeep.api import messages, records, search, sessions, users
 from chatkeep.client.caller import Caller
 from chatkeep.client.connection import Connection
 from chatkeep.client.requests import encode_body, plain
-from chatkeep.client.types import Diagram, Entry, Erasure, Me, Message, Metric, SessionInfo, Token, UserInfo
+from chatkeep.client.types import Diagram, Entry, Erasure, Hit, Me, Message, Metric, SessionInfo, Token, UserInfo
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.errors import Conflict, InvalidRequest, SessionNotFound
+from chatkeep.model.search import DEFAULT_HITS
 
 
 class AsyncChat:
@@ -198,6 +199,21 @@ class AsyncUser:
             "order": order,
         }
         return list(chain.from_iterable(await self._caller.collect(sessions.list_sessions, None, query, limit)))
+
+    async def search(
+        self,
+        q: str,
+        *,
+        limit: int | None = DEFAULT_HITS,
+        session_id: str | None = None,
+        project: str | None = None,
+        role: str | None = None,
+        after: datetime | str | None = None,
+        before: datetime | str | None = None,
+    ) -> list[Hit]:
+        """The titles and messages that match, newest first. `limit=None` gives them all."""
+        query = {"q": q, "session_id": session_id, "project": project, "role": role, "after": after, "before": before}
+        return list(chain.from_iterable(await self._caller.collect(search.search, None, query, limit)))
 
     async def info(self) -> Me:
         me: Me = await self._caller.ask(users.get_me)

@@ -66,6 +66,7 @@ class User(_Bridge):
     session = _blocking_for_chat(AsyncUser.session)
     create_session = _blocking_for_chat(AsyncUser.create_session)
     sessions = _blocking(AsyncUser.sessions)
+    search = _blocking(AsyncUser.search)
     info = _blocking(AsyncUser.info)
     token = _blocking(AsyncUser.token)
     erase = _blocking(AsyncUser.erase)

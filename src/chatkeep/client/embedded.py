@@ -13,7 +13,7 @@ import msgspec
 from chatkeep.api.endpoints import AppCall, Call
 from chatkeep.api.inputs import parse_body, parse_query
 from chatkeep.client.requests import Request
-from chatkeep.maintenance.upkeep import run_upkeep
+from chatkeep.maintenance.upkeep import run_upkeep, scrub
 from chatkeep.model.callers import ALL_SCOPES, Grant, Owner, Scope
 from chatkeep.model.errors import BadRequest, ConfigurationError
 from chatkeep.storage import Database, open_database
@@ -74,7 +74,7 @@ class EmbeddedTransport:
         with contextlib.suppress(asyncio.CancelledError):
             await self._upkeep
         try:
-            await self._db.scrub()  # This may be the last process to use the store for a long time.
+            await scrub(self._db)  # This may be the last process to use the store for a long time.
         finally:
             await self._db.close()
             _OPEN_FILES.pop(self, None)

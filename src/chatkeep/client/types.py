@@ -52,6 +52,22 @@ class SessionInfo(TypedDict):
     updated_at: str
 
 
+class Match(TypedDict):
+    start: int
+    end: int
+
+
+class Hit(TypedDict):
+    session_id: str
+    message_id: str | None
+    title: str
+    snippet: str
+    matches: list[Match]
+    role: str | None
+    created_at: str
+    on_current_branch: bool
+
+
 class Metric(TypedDict):
     id: int
     type: str

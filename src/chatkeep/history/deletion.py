@@ -12,6 +12,7 @@ import msgspec
 from chatkeep.history.checkpoints.pieces import forget_message
 from chatkeep.history.ownership import lock_session
 from chatkeep.history.rows import SessionRow, save_branch
+from chatkeep.history.search.changes import note_changed_message, note_deleted_session
 from chatkeep.history.tree import decode_entry, find_message, prepare_to_walk, refresh_preview
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
@@ -43,6 +44,7 @@ async def delete_session(db: Database, owner: Owner, ref: SessionRef) -> None:
 async def drop_session(tx: Transaction, session: SessionRow) -> Purge | None:
     """Remove a locked session and a first batch of its rows. Return what is left for `finish_purge`."""
     prepare_to_walk(tx, session)
+    await note_deleted_session(tx, session)
     await tx.execute("DELETE FROM sessions WHERE owner = $1 AND number = $2", session.owner, session.number)
     purge = Purge(session.owner, session.number, session.largest_entry)
     tables = [table for table in _SESSION_TABLES if table.only_with is None or getattr(session, table.only_with)]
@@ -119,6 +121,7 @@ async def remove_message(tx: Transaction, session: SessionRow, message_id: str) 
         session.owner,
         position,
     )
+    await note_changed_message(tx, session, position, has_new_text=False)
     await _adopt_children(tx, session, position, parent, parent_id)
     await _delete_metrics(tx, session, message_id)
     if session.has_checkpoints:

@@ -6,6 +6,7 @@ import functools
 from chatkeep.history.deletion import drop_session, finish_purge, let_others_write, unfinished_purges
 from chatkeep.history.keys import remove_user_keys
 from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow
+from chatkeep.history.search.segments import delete_segment
 from chatkeep.model.callers import Owner
 from chatkeep.storage import Database, Transaction
 
@@ -43,6 +44,9 @@ async def finish_erasure(db: Database, owner_id: int) -> None:
     for purge in await unfinished_purges(db):
         if purge.owner == owner_id:
             await finish_purge(db, purge)
+    for (segment,) in await db.fetch("SELECT id FROM search_segments WHERE owner = $1", owner_id):
+        await db.write(functools.partial(delete_segment, owner_id=owner_id, segment=segment))
+        await let_others_write()
     while not await db.write(functools.partial(_drop_retries_then_owner, owner_id=owner_id)):
         await let_others_write()
 

@@ -25,6 +25,7 @@ from chatkeep.history.ownership import ensure_owner, find_session, lock_session,
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, encode_metadata, save_branch
+from chatkeep.history.search.changes import note_changed_message
 from chatkeep.history.sessions import insert_session
 from chatkeep.history.tree import decode_entry, fetch_entries, prepare_to_walk, refresh_preview
 from chatkeep.model import limits, times
@@ -222,6 +223,7 @@ async def _rewrite(tx: Transaction, session: SessionRow, entry: Entry) -> None:
     await tx.execute(
         "UPDATE messages SET entry = $3 WHERE owner = $1 AND position = $2", session.owner, position, stored
     )
+    await note_changed_message(tx, session, position, has_new_text=True)
     session.written_bytes += max(0, len(stored) - size_before)
     session.largest_entry = max(session.largest_entry, len(stored))
     if session.shown == position:

@@ -37,6 +37,8 @@ class SessionRow(Struct, gc=False):
     written_bytes: int
     largest_entry: int
     latest_metric: int | None
+    indexed_seq: int
+    title_segment: int | None
     has_other_formats: bool
     has_checkpoints: bool
 

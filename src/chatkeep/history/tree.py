@@ -11,6 +11,7 @@ import msgspec
 from chatkeep.formats.drafts import Draft
 from chatkeep.formats.transcript import parse_turns, preview_of
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
+from chatkeep.history.search.changes import note_changed_message
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import NotFound
 from chatkeep.storage import Transaction
@@ -125,6 +126,7 @@ async def replace_message(tx: Transaction, session: SessionRow, position: int, s
         draft.role,
         entry,
     )
+    await note_changed_message(tx, session, position, has_new_text=True)
     session.written_bytes += max(0, len(entry) - len(stored))
     session.largest_entry = max(session.largest_entry, len(entry))
     session.has_other_formats = session.has_other_formats or new.format != "chat"

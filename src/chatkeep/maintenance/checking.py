@@ -6,6 +6,7 @@ import msgspec
 
 from chatkeep.formats.drafts import to_draft
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
+from chatkeep.history.search.checking import check_coverage, check_segments
 from chatkeep.history.tree import decode_entry
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest
@@ -25,6 +26,8 @@ async def find_problems(db: Database) -> AsyncIterator[str]:
         tx.expect_long_work()
         async for problem in _find_strays(tx):
             yield problem
+    async for problem in check_segments(db):
+        yield problem
     after = 0
     while True:
         async with db.reading() as tx:
@@ -36,6 +39,8 @@ async def find_problems(db: Database) -> AsyncIterator[str]:
                 async for problem in _check_session(tx, session):
                     yield f"session {session.number}: {problem}"
                 async for problem in _check_records(tx, session):
+                    yield f"session {session.number}: {problem}"
+                async for problem in check_coverage(tx, session):
                     yield f"session {session.number}: {problem}"
                 after = session.number
         if not rows:

@@ -1,6 +1,7 @@
 """Chores that every running process does. Each is safe to run on many servers at once."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 from collections.abc import Awaitable, Callable
@@ -10,7 +11,11 @@ from chatkeep.history.deletion import Purge, drop_session, finish_purge, let_oth
 from chatkeep.history.erasure import finish_erasure, unfinished_erasures
 from chatkeep.history.retries import KEY_LIFETIME
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
+from chatkeep.history.search.changes import drop_leftovers
+from chatkeep.history.search.documents import Pace
+from chatkeep.history.search.indexing import index_backlog, next_owner_with_work, rebuild_segments
 from chatkeep.model import times
+from chatkeep.model.errors import DiskFull, Unavailable
 from chatkeep.storage import Database, Transaction
 
 _log = logging.getLogger("chatkeep")
@@ -19,6 +24,8 @@ _log = logging.getLogger("chatkeep")
 _SCRUB_SECONDS = 15.0
 _SCRUB_RETRY_SECONDS = 2.0
 _TIDY_SECONDS = 20.0
+_INDEX_SECONDS = 5.0
+_INDEX_ROUNDS = 100  # After these, owners whose work is newer get their turn.
 _LONGEST_RETENTION_PAUSE = timedelta(hours=1)
 _ROWS_PER_BATCH = 1000
 
@@ -28,6 +35,7 @@ async def run_upkeep(db: Database, retention: timedelta | None = None) -> None:
     async with asyncio.TaskGroup() as chores:
         chores.create_task(_repeat(functools.partial(_scrub_when_possible, db), _SCRUB_SECONDS))
         chores.create_task(_repeat(functools.partial(tidy, db), _TIDY_SECONDS))
+        chores.create_task(_repeat(functools.partial(update_index, db, is_background=True), _INDEX_SECONDS))
         if retention is not None:
             pause = min(retention / 10, _LONGEST_RETENTION_PAUSE).total_seconds()
             chores.create_task(_repeat(functools.partial(remove_idle_sessions, db, retention), pause))
@@ -43,6 +51,37 @@ async def tidy(db: Database) -> None:
     await _delete_all(db, "retries", "owner, key_hash", "created_at < $1", expired)
     # Tokens stay for a day past their expiry, so that their holders are told why they are refused.
     await _delete_all(db, "keys", "id", "minted_by IS NOT NULL AND expires_at < $1", expired)
+
+
+async def update_index(db: Database, is_background: bool = False) -> None:
+    """Bring the search index up to date. Owners take turns, a batch at a time."""
+    pace = Pace(is_background)
+    owners: list[int] = []
+    while (owner_id := await next_owner_with_work(db, owners[-1] if owners else 0)) is not None:
+        owners.append(owner_id)
+        await pace.rest_if_due()
+    for _ in range(_INDEX_ROUNDS):
+        owners = [owner_id for owner_id in owners if await _index_batch(db, owner_id, pace)]
+
+
+async def _index_batch(db: Database, owner_id: int, pace: Pace) -> bool:
+    """Return whether the owner has more to index."""
+    try:
+        if await index_backlog(db, owner_id, pace):
+            return True
+        await rebuild_segments(db, owner_id, pace)
+    except Unavailable:
+        raise
+    except Exception:  # One damaged message must not leave every other owner unindexed.
+        _log.exception("indexing failed", extra={"fields": {"owner": owner_id}})
+    return False
+
+
+async def scrub(db: Database) -> bool:
+    """Remove what is left of deleted text. False: a reader is in the way."""
+    with contextlib.suppress(DiskFull):  # Emptying the log may be what makes room.
+        await drop_leftovers(db)
+    return await db.scrub()
 
 
 async def remove_idle_sessions(db: Database, age: timedelta) -> int:
@@ -83,7 +122,7 @@ async def _delete_all(db: Database, table: str, key: str, condition: str, value:
 
 
 async def _scrub_when_possible(db: Database) -> None:
-    while not await db.scrub():  # noqa: ASYNC110 (the reader in the way may be another process)
+    while not await scrub(db):  # noqa: ASYNC110 (the reader in the way may be another process)
         await asyncio.sleep(_SCRUB_RETRY_SECONDS)
 
 

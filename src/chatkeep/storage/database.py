@@ -60,6 +60,9 @@ class Database(ABC):
     def dedicate_loop(self) -> None:  # noqa: B027 (most engines have no use for it)
         """Declare that this event loop does nothing but write, so that the engine may block it."""
 
+    def check_loop_can_write(self) -> None:  # noqa: B027 (most engines are only ever used from their own loop)
+        """Raise `Unavailable` on a loop that may only read, so that the request is tried again on the store's own."""
+
     async def ping(self) -> None:
         await self.fetch("SELECT version FROM schema_version")
 

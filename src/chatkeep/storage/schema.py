@@ -67,12 +67,17 @@ CREATE TABLE sessions (
     latest_metric BIGINT,
     has_checkpoints BOOLEAN NOT NULL DEFAULT FALSE,
     has_other_formats BOOLEAN NOT NULL DEFAULT FALSE,  -- than Chat Completions, which reads without conversion
+    indexed_seq BIGINT NOT NULL DEFAULT 0,  -- later messages are the search index's backlog
+    title_segment BIGINT DEFAULT 0,  -- 0 while the title is in the backlog, and NULL when there is none to index
+    edits BIGINT NOT NULL DEFAULT 0,  -- how often a message was replaced or deleted
     UNIQUE (id, owner)  -- id first, so that it also finds the owners of an id
 );
 -- The orders that lists come in.
 CREATE INDEX sessions_by_activity ON sessions (owner, updated_at, number);
 CREATE INDEX sessions_by_creation ON sessions (owner, created_at, number);
 CREATE INDEX sessions_by_project ON sessions (owner, project, updated_at, number) WHERE project IS NOT NULL;
+-- What search has to scan, and upkeep to index.
+CREATE INDEX sessions_with_backlog ON sessions (owner, number) WHERE (indexed_seq < last_seq OR title_segment = 0);
 
 CREATE TABLE messages (
     position {row_key},  -- session number * 10^8 + seq, so a session's messages lie together, in order
@@ -153,6 +158,47 @@ CREATE TABLE checkpoint_writes (
     PRIMARY KEY (session, namespace, checkpoint_id, task_id)
 ) {keyed};
 
+-- The search index, which history/search describes.
+CREATE TABLE search_segments (
+    id {serial},
+    owner BIGINT NOT NULL,
+    size INTEGER NOT NULL,
+    weight BIGINT NOT NULL,  -- about the characters of its documents
+    newest BIGINT NOT NULL,  -- microseconds since 1970
+    oldest BIGINT NOT NULL,
+    state INTEGER NOT NULL,
+    unindexed {text} NOT NULL
+);
+CREATE INDEX search_segments_by_owner ON search_segments (owner);
+-- Upkeep finds those to rebuild.
+CREATE INDEX flagged_search_segments ON search_segments (owner, state) WHERE state > 0;
+
+CREATE TABLE search_keys (
+    id {row_key},  -- segment * 64 + the row's number
+    owner BIGINT NOT NULL,
+    packed BYTEA NOT NULL
+);
+
+CREATE TABLE search_pages (
+    owner BIGINT NOT NULL,
+    segment BIGINT NOT NULL,
+    last_term {text} NOT NULL,
+    body {text} NOT NULL,
+    PRIMARY KEY (segment, last_term)
+);
+
+-- Which segments have a session's documents. The cascade saves each delete a statement.
+CREATE TABLE search_spans (
+    session BIGINT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    segment BIGINT NOT NULL REFERENCES search_segments ON DELETE CASCADE,
+    owner BIGINT NOT NULL,
+    first_seq INTEGER NOT NULL,  -- both are 0 for a title alone
+    last_seq INTEGER NOT NULL,
+    PRIMARY KEY (session, segment)
+) {keyed};
+-- A segment's spans go with it.
+CREATE INDEX search_spans_by_segment ON search_spans (segment);
+
 -- Deleted sessions whose rows are still being removed, a batch at a time.
 CREATE TABLE purges (
     session {row_key},
@@ -203,6 +249,10 @@ TABLES = (
             ("checkpoint_writes", ("session", "namespace", "checkpoint_id", "task_id")),
         )
     ),
+    Table("search_segments", ("id",), has_serial_key=True),
+    Table("search_keys", ("id",)),
+    Table("search_pages", ("segment", "last_term")),
+    Table("search_spans", ("session", "segment")),
     Table("purges", ("session",)),
     Table("retries", ("owner", "key_hash")),
 )

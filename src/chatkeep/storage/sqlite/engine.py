@@ -40,6 +40,7 @@ class SqliteDatabase(Database):
         self._idle_readers: list[Connection] = []
         self._busy_readers: set[Connection] = set()
         self._is_closed = False
+        self._loop = asyncio.get_running_loop()
 
     @classmethod
     async def connect(cls, location: str, create: bool) -> Self:
@@ -83,6 +84,10 @@ class SqliteDatabase(Database):
 
     def dedicate_loop(self) -> None:
         self._writer.commits_on_loop = True
+
+    def check_loop_can_write(self) -> None:
+        if asyncio.get_running_loop() is not self._loop:
+            raise Unavailable("Only the event loop that opened the store can write to it.")
 
     async def close(self) -> None:
         if self._is_closed:

@@ -1,0 +1,118 @@
+"""Reading titles and messages as documents, a little at a time."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import NamedTuple
+
+from chatkeep.formats.searchable import read_searchable
+from chatkeep.history.rows import LONG_WORK_BYTES, POSITIONS_PER_SESSION
+from chatkeep.model import limits
+from chatkeep.storage import Database, Row, Transaction
+
+# Hits come in descending order of this: microseconds since 1970, then position.
+Key = tuple[int, int]
+
+_DOCUMENTS_PER_READ = 128
+_SMALL_ENTRY_BYTES = 32 * limits.KIB
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+_TURN_SECONDS = 0.001
+_BUSY_CPU_SECONDS = 0.0004
+_BUSY_PAUSE_SECONDS = 0.03
+
+# Here and elsewhere, `owner + 0` keeps a planner from walking all of the owner's rows instead of using their keys.
+_TITLES = (
+    f"SELECT number * {POSITIONS_PER_SESSION}, id, title, created_at FROM sessions "
+    "WHERE owner + 0 = $1 AND number = ANY($2) AND title IS NOT NULL"
+)
+_MESSAGES = (
+    "SELECT position, (SELECT sessions.id FROM sessions WHERE number = session), "
+    "(SELECT title FROM sessions WHERE number = session), role, place, "
+    f"CASE WHEN length(entry) <= {_SMALL_ENTRY_BYTES} THEN entry END "
+    "FROM messages WHERE owner = $1 AND position = ANY($2) AND role IS NOT NULL"
+)
+
+
+class Document(NamedTuple):
+    position: int
+    session_id: str
+    title: str | None
+    message_id: str | None
+    role: str | None
+    is_current: bool
+    created_at: str
+    text: str
+
+    @property
+    def key(self) -> Key:
+        return microseconds(datetime.fromisoformat(self.created_at)), self.position
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def session_of(position: int) -> int:
+    return position // POSITIONS_PER_SESSION
+
+
+def is_title(position: int) -> bool:
+    return position % POSITIONS_PER_SESSION == 0
+
+
+class Pace:
+    """Shares the event loop. Work in the background also stands back while the process is busy."""
+
+    def __init__(self, is_background: bool = False) -> None:
+        self._is_background = is_background
+        self._turn_ends = time.monotonic() + _TURN_SECONDS
+
+    async def rest_if_due(self) -> None:
+        if time.monotonic() < self._turn_ends:
+            return
+        used = time.process_time()
+        await asyncio.sleep(_TURN_SECONDS if self._is_background else 0)
+        if self._is_background and time.process_time() - used > _BUSY_CPU_SECONDS:
+            await asyncio.sleep(_BUSY_PAUSE_SECONDS)
+        self._turn_ends = time.monotonic() + _TURN_SECONDS
+
+
+async def read_documents(
+    reader: Database | Transaction, owner_id: int, positions: Iterable[int], pace: Pace
+) -> AsyncIterator[Document]:
+    """In the order given, leaving out what has been deleted."""
+    remaining = iter(positions)
+    while batch := list(islice(remaining, _DOCUMENTS_PER_READ)):
+        numbers = [session_of(position) for position in batch if is_title(position)]
+        rows: dict[int, Row] = {}
+        for sql, keys in ((_TITLES, numbers), (_MESSAGES, [at for at in batch if not is_title(at)])):
+            if keys:
+                rows.update((row[0], row) for row in await reader.fetch(sql, owner_id, keys))
+        for row in filter(None, map(rows.get, batch)):
+            await pace.rest_if_due()
+            if is_title(row[0]):
+                position, session_id, title, created_at = row
+                yield Document(position, session_id, title, None, None, True, created_at, title)
+                continue
+            position, session_id, title, role, place, entry = row
+            # A deleted session's messages outlast its row for a moment.
+            if session_id is not None and (entry := entry or await _read_large(reader, owner_id, position)):
+                is_long = len(entry) > LONG_WORK_BYTES // 4
+                message_id, created_at, text = (
+                    await asyncio.to_thread(read_searchable, entry) if is_long else read_searchable(entry)
+                )
+                yield Document(position, session_id, title, message_id, role, place is not None, created_at, text)
+
+
+async def _read_large(reader: Database | Transaction, owner_id: int, position: int) -> bytes | None:
+    if isinstance(reader, Database):
+        async with reader.reading() as tx:
+            return await _read_large(tx, owner_id, position)
+    reader.expect_long_work()
+    sql = "SELECT entry FROM messages WHERE owner = $1 AND position = $2"
+    rows: Sequence[Row] = await reader.fetch(sql, owner_id, position)
+    return rows[0][0] if rows else None

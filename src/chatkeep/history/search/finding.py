@@ -1,0 +1,193 @@
+"""Answering a search: merge what the segments and the backlog propose, newest first, and confirm each."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from itertools import chain
+from typing import NamedTuple, get_args
+from weakref import WeakValueDictionary
+
+from chatkeep.formats.chat import Role
+from chatkeep.formats.matching import Lookup, Matcher
+from chatkeep.history.ownership import OWNER_ID, find_session, select_sessions
+from chatkeep.history.search.backlog import HAS_BACKLOG, PROGRESS_COLUMNS, Progress
+from chatkeep.history.search.changes import State
+from chatkeep.history.search.documents import Document, Key, Pace, microseconds, read_documents, session_of
+from chatkeep.history.search.indexing import index_backlog, rebuild_segments
+from chatkeep.history.search.segments import SEGMENT_COLUMNS, Segment, propose, read_keys, role_term
+from chatkeep.model import limits
+from chatkeep.model.callers import Owner
+from chatkeep.model.entries import Int64
+from chatkeep.model.errors import InvalidRequest, Unavailable
+from chatkeep.model.pages import Cursor, Page, RowId, decode_cursor
+from chatkeep.model.search import Hit, SearchQuery
+from chatkeep.model.sessions import DEFAULT_TITLE
+from chatkeep.storage import Database, Transaction
+
+_SMALL_BACKLOG = 200
+_CATCH_UP_BATCH = 100  # Fewer documents than most batches take, so that a catch-up is rarely cut short.
+_MOST_LOOKUPS = 8
+_FIRST_SEGMENTS = 2
+_SEGMENTS_PER_READ = 64
+_KEYS_PER_READ = 2048
+_LONG_SEARCH_DOCUMENTS = 5000
+_LONG_TEXT_CHARACTERS = 32 * limits.KIB
+_ROLES = get_args(Role)
+
+# So that searches which arrive together do not each index the same backlog.
+_CATCHING_UP: WeakValueDictionary[tuple[Database, int], asyncio.Lock] = WeakValueDictionary()
+
+
+class _Cursor(Cursor, tag="f"):
+    time: Int64
+    position: RowId
+
+
+class _Sources(NamedTuple):
+    """Where an owner's documents are, as of one snapshot."""
+
+    owner_id: int
+    backlog: list[Progress]
+    segments: list[Segment]
+    sessions: set[int] | None  # The only ones that the query allows.
+
+    @property
+    def documents_to_scan(self) -> int:
+        unusable = sum(segment.size for segment in self.segments if segment.needs_scanning)
+        return unusable + sum(session.backlog_size for session in self.backlog)
+
+
+async def search(db: Database, owner: Owner, query: SearchQuery) -> Page[Hit]:
+    finder = _Finder(query)
+    async with db.reading() as tx:
+        sources = await _find_sources(tx, owner, query)
+        if sources.documents_to_scan <= _SMALL_BACKLOG:
+            return await finder.find(tx, sources)
+    db.check_loop_can_write()
+    with contextlib.suppress(Unavailable):  # On a full disk, the answer is slower but the same.
+        await _catch_up(db, sources)
+    async with db.reading() as tx:
+        return await finder.find(tx, await _find_sources(tx, owner, query))
+
+
+async def _catch_up(db: Database, sources: _Sources) -> None:
+    pace = Pace()
+    async with _CATCHING_UP.setdefault((db, sources.owner_id), asyncio.Lock()):
+        for _ in range(1 + sources.documents_to_scan // _CATCH_UP_BATCH):  # Bounded, as writers may keep adding.
+            if not await index_backlog(db, sources.owner_id, pace):
+                break
+        await rebuild_segments(db, sources.owner_id, pace, State.OUTDATED)
+
+
+async def _find_sources(tx: Transaction, owner: Owner, query: SearchQuery) -> _Sources:
+    filters = {"id": query.session_id, "project": query.project}
+    args = [value for value in filters.values() if value is not None]
+    columns = [column for column, value in filters.items() if value is not None]
+    allowed = " ".join(f"AND {column} = ${number}" for number, column in enumerate(columns, start=3))
+    sessions, of_sessions = None, ""
+    if allowed:
+        sessions = {number for (number,) in await select_sessions(tx, owner, "number", allowed, *args)}
+        of_sessions = (
+            "AND id IN (SELECT segment FROM search_spans WHERE session IN "
+            f"(SELECT number FROM sessions WHERE owner = {OWNER_ID} {allowed}))"
+        )
+        if not sessions and query.session_id is not None:
+            await find_session(tx, owner, query.session_id)  # A missing session is an error, as on every route.
+    waiting = await select_sessions(tx, owner, PROGRESS_COLUMNS, f"AND {HAS_BACKLOG} {allowed} ORDER BY number", *args)
+    rows = await tx.fetch(
+        f"SELECT owner, {SEGMENT_COLUMNS} FROM search_segments WHERE owner = {OWNER_ID} {of_sessions}",
+        *(owner.app, owner.user, *args),
+    )
+    backlog = [Progress(*row) for row in waiting]
+    owner_id = backlog[0].owner if backlog else rows[0][0] if rows else 0
+    return _Sources(owner_id, backlog, [Segment(*row[1:]) for row in rows], sessions)
+
+
+class _Finder:
+    def __init__(self, query: SearchQuery) -> None:
+        self._query, self._matcher, self._pace = query, Matcher(query.q), Pace()
+        self._lookups = self._matcher.lookups()[:_MOST_LOOKUPS]
+        if query.role is not None:
+            if query.role not in _ROLES:
+                raise InvalidRequest(f"role must be one of: {', '.join(_ROLES)}.", "role")
+            self._lookups.append(Lookup(role_term(query.role), False))
+        # A hit's key lies strictly between these.
+        largest = limits.LARGEST_INTEGER
+        self._low: Key = (microseconds(query.after) if query.after else -largest, largest)
+        self._high: Key = (microseconds(query.before) if query.before else largest, 0)
+        if query.cursor is not None:
+            cursor = decode_cursor(query.cursor, _Cursor)
+            self._high = min(self._high, (cursor.time, cursor.position))
+
+    async def find(self, tx: Transaction, sources: _Sources) -> Page[Hit]:
+        hits: list[Hit] = []
+        last, read = self._high, 0
+        async for positions in self._candidates(tx, sources):
+            if (read := read + len(positions)) > _LONG_SEARCH_DOCUMENTS:
+                tx.expect_long_work()
+            async for document in read_documents(tx, sources.owner_id, positions, self._pace):
+                if hit := await self._confirm(document):
+                    if len(hits) == self._query.limit:
+                        return Page(hits, True, _Cursor(*last).encode())
+                    hits.append(hit)
+                    last = document.key
+        return Page(hits, False, None)
+
+    async def _confirm(self, document: Document) -> Hit | None:
+        if self._query.role not in (None, document.role):
+            return None
+        if len(document.text) > _LONG_TEXT_CHARACTERS:
+            found = await asyncio.to_thread(self._matcher.snippet, document.text)
+        else:
+            found = self._matcher.snippet(document.text)
+        if found is None:
+            return None
+        names = (document.session_id, document.message_id, document.title or DEFAULT_TITLE)
+        return Hit(*names, *found, document.role, document.created_at, document.is_current)
+
+    async def _scan_backlog(self, tx: Transaction, sources: _Sources) -> list[Key]:
+        if sources.documents_to_scan > _LONG_SEARCH_DOCUMENTS:
+            tx.expect_long_work()
+        positions = chain.from_iterable(session.backlog() for session in sources.backlog)
+        documents = read_documents(tx, sources.owner_id, positions, self._pace)
+        return [document.key async for document in documents if await self._confirm(document)]
+
+    def _allowed(self, keys: Iterable[Key], sessions: set[int] | None) -> Iterable[Key]:
+        in_range = (key for key in keys if self._low < key < self._high)
+        return in_range if sessions is None else (key for key in in_range if session_of(key[1]) in sessions)
+
+    async def _candidates(self, tx: Transaction, sources: _Sources) -> AsyncIterator[list[int]]:
+        """Positions, newest first. A segment is read only as far as is needed to know what comes next."""
+        known = set(self._allowed(await self._scan_backlog(tx, sources), None))
+        segments = {one.id: one for one in sources.segments if one.oldest <= self._high[0]}
+        # For each segment with more to offer, a key that is above all of it.
+        ceilings = {one.id: (one.newest + 1, 0) for one in segments.values()}
+        unread: dict[int, str] = {}
+        width, depth = _FIRST_SEGMENTS, self._query.limit + 1
+        while True:
+            ceilings = {segment: ceiling for segment, ceiling in ceilings.items() if ceiling > self._low}
+            ceiling = max(ceilings.values(), default=self._low)
+            certain = sorted((key for key in known if key > ceiling), reverse=True)
+            known.difference_update(certain)
+            while certain:
+                yield [position for _, position in certain[:depth]]
+                del certain[:depth]
+                depth = min(2 * depth, _KEYS_PER_READ)  # Those were not enough, so many may fail to match.
+            if not ceilings:
+                return
+            chosen = sorted(ceilings, key=ceilings.__getitem__, reverse=True)[:width]
+            unopened = [segments[segment] for segment in chosen if segment not in unread]
+            unread |= await propose(tx, sources.owner_id, unopened, self._lookups)
+            is_first_read = width == _FIRST_SEGMENTS
+            offering = [segment for segment in chosen if unread[segment]]
+            count = depth + 1 if is_first_read else _KEYS_PER_READ // max(len(offering), _FIRST_SEGMENTS)
+            keys = await read_keys(tx, sources.owner_id, {segment: unread[segment][:count] for segment in offering})
+            for segment in chosen:
+                known.update(self._allowed(keys.get(segment, ()), sources.sessions))
+                unread[segment] = unread[segment][count:]
+                if unread[segment]:
+                    ceilings[segment] = keys[segment][-1]
+                else:
+                    del ceilings[segment]
+            width = _SEGMENTS_PER_READ
+            await self._pace.rest_if_due()
