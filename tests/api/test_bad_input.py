@@ -10,7 +10,19 @@ import msgspec
 import pytest
 
 from chatkeep.server.routes import all_endpoints
-from tests.support.api import add_metric, body, create, entry, error, named, refusal, session, session_path, user
+from tests.support.api import (
+    add_metric,
+    body,
+    create,
+    entry,
+    error,
+    named,
+    refusal,
+    required_query,
+    session,
+    session_path,
+    user,
+)
 
 MESSAGES = session_path("s", "/messages")
 
@@ -139,7 +151,10 @@ def junk_requests(endpoint, number, rng):
     for name in field_names(endpoint.query_type):
         for value in rng.sample(JUNK, 10):
             suffix = f"[{escaped(rng.choice(JUNK))}]" if name == "metadata" else ""
-            yield f"{path}?{name}{suffix}={escaped(value)}", endpoint.example
+            others = "".join(
+                f"&{other}={text}" for other, text in required_query(endpoint, "m").items() if other != name
+            )
+            yield f"{path}?{name}{suffix}={escaped(value)}{others}", endpoint.example
     for name in field_names(endpoint.body_type):
         for value in rng.sample(JUNK, 10):
             yield path, endpoint.example | {name: value}

@@ -7,7 +7,7 @@ import openapi_spec_validator
 import pytest
 
 from chatkeep.server.routes import all_endpoints
-from tests.support.api import add_metric, assistant, body, create, entry, tool_call, user
+from tests.support.api import add_metric, assistant, body, create, entry, required_query, tool_call, user
 
 JSON = "application/json"
 each_endpoint = pytest.mark.parametrize("endpoint", all_endpoints(), ids=lambda one: f"{one.method} {one.path}")
@@ -111,7 +111,7 @@ def test_real_answers_and_errors_match_the_document(server, api, other, document
 
     names = {one["name"] for one in operation["parameters"] if one["in"] == "query"}
     for params in [{}, {"limit": 1}] if "limit" in names else [{}]:
-        response = caller.request(endpoint.method, path, params=params, json=example)
+        response = caller.request(endpoint.method, path, params=params | required_query(endpoint, "Hi"), json=example)
         assert response.status_code == endpoint.status, response.text
         check_answer(document, operation, response)
 

@@ -43,6 +43,7 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(keep
     for result, kind in [
         (entry, chatkeep.Entry),
         (metric, chatkeep.Metric),
+        (alice.search("a")[0], chatkeep.Hit),
         (listed, chatkeep.UserInfo),
         (copy.info(), chatkeep.SessionInfo),
         (alice.info(), chatkeep.Me),

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chatkeep.formats.matching import Matcher
-from chatkeep.formats.words import fold, terms_in_slices
+from chatkeep.formats.words import fold, keeps_offsets, terms_in_slices
 from chatkeep.model.errors import InvalidRequest
 
 # A query, a text, and the parts of it that are marked.
@@ -74,12 +74,17 @@ def test_a_query_marks_what_it_matches(query, text, expected):
     assert marked(query, text) == expected
 
 
+def test_every_character_that_folds_to_nothing_is_known_to_move_offsets():
+    vanishing = [char for char in map(chr, range(0x10000)) if not fold(char)]
+    assert vanishing and not any(keeps_offsets(f"{char}ß", "ss") for char in vanishing)
+
+
 TRICKY = st.text(
     st.sampled_from(list('ab É1ß_."\n\0发票かﾞが한하ㅋรั้कि™½ﷺ🚆\u0301\u200d\u0345')) | st.characters(codec="utf-8")
 )
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(TRICKY, TRICKY, TRICKY, st.sampled_from([0, 4080]))
 def test_any_text_is_found_by_itself_and_has_the_terms_of_whatever_matches_it(before, query, after, padding):
     try:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from urllib.parse import quote
 
+import msgspec
 import pytest
 
 _PUBLIC_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
@@ -13,6 +14,12 @@ def public_data(name):
     if not (_PUBLIC_DATA / name).exists():
         pytest.skip(f"../shared/data/{name} is not here")
     return _PUBLIC_DATA / name
+
+
+def required_query(endpoint, value):
+    """The query parameters that the route cannot do without, each set to `value`."""
+    fields = msgspec.structs.fields(endpoint.query_type) if endpoint.query_type else ()
+    return {field.name: value for field in fields if field.required}
 
 
 def body(response, status=200):

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
-from chatkeep.formats.words import fold, folded_lengths, is_inside_syllable, is_inside_word, split_terms, word_end
+from chatkeep.formats.words import (
+    fold,
+    folded_lengths,
+    is_inside_syllable,
+    is_inside_word,
+    keeps_offsets,
+    split_terms,
+    word_end,
+)
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.model.search import Match
@@ -83,10 +91,11 @@ class Matcher:
             if (found := next(needle.find(folded, 0, len(folded)), None)) is None:
                 return None
             first = min(first, found[0])
-        start = _snippet_start(text, _unfolded_offset(text, first))
+        is_aligned = keeps_offsets(text, folded)
+        start = _snippet_start(text, first if is_aligned else _unfolded_offset(text, first))
         snippet = text[start : start + _SNIPPET_CHARACTERS]
-        base = start if text.isascii() else len(fold(text[:start]))
-        ends = range(1, len(snippet) + 1) if snippet.isascii() else list(accumulate(folded_lengths(snippet)))
+        base = start if is_aligned else len(fold(text[:start]))
+        ends = range(1, len(snippet) + 1) if is_aligned else list(accumulate(folded_lengths(snippet)))
         matches: list[Match] = []
         for low, high in sorted(at for needle in self._needles for at in needle.find(folded, base, base + ends[-1])):
             last = min(bisect_right(ends, high - 1 - base), len(ends) - 1)
@@ -99,8 +108,6 @@ class Matcher:
 
 
 def _unfolded_offset(text: str, folded_offset: int) -> int:
-    if text.isascii():
-        return folded_offset
     start = 0
     while (length := len(fold(stride := text[start : start + _STRIDE_CHARACTERS]))) <= folded_offset:
         start, folded_offset = start + _STRIDE_CHARACTERS, folded_offset - length

@@ -17,7 +17,8 @@ _REMEMBERED_CHARACTERS = 30_000
 # Accents, Hebrew and Arabic vowel points, and what is invisible. The marks of other scripts are letters.
 _IGNORED = re.compile(
     "[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670"
-    "\u1ab0-\u1aff\u1dc0-\u1dff\u200c-\u200f\u2060\u20d0-\u20ff\ufe00-\ufe0f\ufe20-\ufe2f\ufeff\U000e0100-\U000e01ef]"
+    "\u1ab0-\u1aff\u1dc0-\u1dff\u200c-\u200f\u2060\u20d0-\u20ff\ufb1e\ufcf2-\ufcf4\ufe00-\ufe0f\ufe20-\ufe2f"
+    "\ufe70-\ufe7f\ufeff\U000e0100-\U000e01ef]"
 )
 # Unicode does not decompose these.
 _PLAIN_FORMS = str.maketrans("øłđħı‘’“”„\u200b", 'oldhi\'\'""" ')
@@ -73,6 +74,11 @@ def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
     return "".join(piece.translate(_FOLDED) for piece in _slices(text))  # Other threads run between slices.
+
+
+def keeps_offsets(text: str, folded: str) -> bool:
+    """Whether each character became exactly one."""
+    return len(text) == len(folded) and (text.isascii() or not _IGNORED.search(text))
 
 
 def folded_lengths(text: str) -> Iterator[int]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple, get_args
 from weakref import WeakValueDictionary
@@ -22,10 +22,11 @@ from chatkeep.model.errors import InvalidRequest, Unavailable
 from chatkeep.model.pages import Cursor, Page, RowId, decode_cursor
 from chatkeep.model.search import Hit, SearchQuery
 from chatkeep.model.sessions import DEFAULT_TITLE
-from chatkeep.storage import Database, Transaction
+from chatkeep.storage import Database, Row, Transaction
 
 _SMALL_BACKLOG = 200
 _CATCH_UP_BATCH = 100  # Fewer documents than most batches take, so that a catch-up is rarely cut short.
+_MANY_SESSIONS = 2000
 _MOST_LOOKUPS = 8
 _FIRST_SEGMENTS = 2
 _SEGMENTS_PER_READ = 64
@@ -86,14 +87,14 @@ async def _find_sources(tx: Transaction, owner: Owner, query: SearchQuery) -> _S
     allowed = " ".join(f"AND {column} = ${number}" for number, column in enumerate(columns, start=3))
     sessions, of_sessions = None, ""
     if allowed:
-        sessions = {number for (number,) in await select_sessions(tx, owner, "number", allowed, *args)}
+        sessions = {number for (number,) in await _select_many(tx, owner, "number", allowed, *args)}
         of_sessions = (
             "AND id IN (SELECT segment FROM search_spans WHERE session IN "
             f"(SELECT number FROM sessions WHERE owner = {OWNER_ID} {allowed}))"
         )
         if not sessions and query.session_id is not None:
             await find_session(tx, owner, query.session_id)  # A missing session is an error, as on every route.
-    waiting = await select_sessions(tx, owner, PROGRESS_COLUMNS, f"AND {HAS_BACKLOG} {allowed} ORDER BY number", *args)
+    waiting = await _select_many(tx, owner, PROGRESS_COLUMNS, f"AND {HAS_BACKLOG} {allowed} ORDER BY number", *args)
     rows = await tx.fetch(
         f"SELECT owner, {SEGMENT_COLUMNS} FROM search_segments WHERE owner = {OWNER_ID} {of_sessions}",
         *(owner.app, owner.user, *args),
@@ -101,6 +102,15 @@ async def _find_sources(tx: Transaction, owner: Owner, query: SearchQuery) -> _S
     backlog = [Progress(*row) for row in waiting]
     owner_id = backlog[0].owner if backlog else rows[0][0] if rows else 0
     return _Sources(owner_id, backlog, [Segment(*row[1:]) for row in rows], sessions)
+
+
+async def _select_many(tx: Transaction, owner: Owner, columns: str, rest: str, *args: object) -> Sequence[Row]:
+    """There are nearly always few such sessions, but a great many must not stall the event loop."""
+    rows = await select_sessions(tx, owner, columns, f"{rest} LIMIT {_MANY_SESSIONS}", *args)
+    if len(rows) < _MANY_SESSIONS:
+        return rows
+    tx.expect_long_work()
+    return await select_sessions(tx, owner, columns, rest, *args)
 
 
 class _Finder:
