@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from chatkeep.client.asynchronous import AsyncChat, AsyncChatkeep, AsyncUser
     from chatkeep.client.blocking import Chat, Chatkeep, User
     from chatkeep.client.types import Diagram, Entry, Erasure, Hit, Me, Message, Metric, SessionInfo, Token, UserInfo
+    from chatkeep.model.transfer import ImportReport
     from chatkeep.server.app import create_app
 
 __version__ = "0.1.0"
@@ -24,6 +25,7 @@ __all__ = [
     "Entry",
     "Erasure",
     "Hit",
+    "ImportReport",
     "Me",
     "Message",
     "Metric",
@@ -43,6 +45,7 @@ _HOMES = {
         ["Diagram", "Entry", "Erasure", "Hit", "Me", "Message", "Metric", "SessionInfo", "Token", "UserInfo"],
         "chatkeep.client.types",
     ),
+    "ImportReport": "chatkeep.model.transfer",
     "create_app": "chatkeep.server.app",
 }
 

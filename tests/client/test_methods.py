@@ -22,7 +22,9 @@ def ids(found):
     return [one["id"] for one in found]
 
 
-def test_every_native_route_is_reached_and_answers_with_its_declared_fields(keep, alice, user_name, monkeypatch):
+def test_every_native_route_is_reached_and_answers_with_its_declared_fields(
+    keep, alice, user_name, monkeypatch, tmp_path
+):
     reached, send = set(), Connection.send
     monkeypatch.setattr(
         Connection, "send", lambda self, request: reached.add(request.endpoint.handler) or send(self, request)
@@ -34,6 +36,9 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(keep
     assert chat.metrics() == [metric]
     assert chat.diagram() == {"format": "mermaid", "content": "graph LR"}
     assert chat.fork(id="copy").messages() == [entry]
+    chat.export(tmp_path / "trip.jsonl")
+    alice.export(tmp_path / "all.jsonl")
+    report = alice.import_files(tmp_path)
     chat.delete_message("a")
     chat.delete()
     copy = alice.session("copy", create=False)
@@ -44,6 +49,7 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(keep
         (entry, chatkeep.Entry),
         (metric, chatkeep.Metric),
         (alice.search("a")[0], chatkeep.Hit),
+        (report, chatkeep.ImportReport),
         (listed, chatkeep.UserInfo),
         (copy.info(), chatkeep.SessionInfo),
         (alice.info(), chatkeep.Me),

@@ -7,7 +7,7 @@ from typing import cast
 import typer
 
 from chatkeep import __version__
-from chatkeep.cli import keys, operate, read, search, serve
+from chatkeep.cli import keys, operate, read, search, serve, transfer
 from chatkeep.cli.output import one_line
 from chatkeep.model.errors import ChatkeepError
 
@@ -29,6 +29,8 @@ for command in (
     operate.check,
 ):
     app.command()(command)
+app.command("import")(transfer.import_files)
+app.command()(transfer.export)
 app.add_typer(keys.app, name="keys")
 
 

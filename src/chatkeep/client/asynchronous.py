@@ -2,14 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import Any, Literal, Self
 
 from msgspec import UNSET, UnsetType
+from msgspec.json import decode
 
-from chatkeep.api import messages, records, search, sessions, users
+from chatkeep.api import messages, records, search, sessions, transfer, users
 from chatkeep.client.caller import Caller
 from chatkeep.client.connection import Connection
 from chatkeep.client.requests import encode_body, plain
@@ -17,6 +18,7 @@ from chatkeep.client.types import Diagram, Entry, Erasure, Hit, Me, Message, Met
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.errors import Conflict, InvalidRequest, SessionNotFound
 from chatkeep.model.search import DEFAULT_HITS
+from chatkeep.model.transfer import ExportFormat, Imported, ImportReport
 
 
 class AsyncChat:
@@ -128,6 +130,10 @@ class AsyncChat:
         diagram: Diagram = await self._caller.ask(records.get_diagram, self._path)
         return diagram
 
+    async def export(self, path: str | os.PathLike[str], *, format: ExportFormat = "chatkeep") -> None:
+        """Write this session to a private file, whole or not at all."""
+        await self._caller.download(transfer.export_session, self._path, {"format": format}, path)
+
 
 class AsyncUser:
     """One user of one app. Nothing reached through it belongs to anyone else."""
@@ -214,6 +220,26 @@ class AsyncUser:
         """The titles and messages that match, newest first. `limit=None` gives them all."""
         query = {"q": q, "session_id": session_id, "project": project, "role": role, "after": after, "before": before}
         return list(chain.from_iterable(await self._caller.collect(search.search, None, query, limit)))
+
+    async def import_files(
+        self,
+        *paths: str | os.PathLike[str],
+        project: str | None = None,
+        dry_run: bool = False,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> ImportReport:
+        """Import export files, zips or folders. A bad conversation raises nothing, so look at the report's `ok`."""
+        from chatkeep.transfer import files, importer  # Few programs import, and the parsers take time to load.
+
+        async def send(body: bytes) -> Imported:
+            return decode(await self._caller.send(transfer.import_sessions, body=body), type=Imported)
+
+        found = files.existing_paths(_flatten(paths))
+        return await importer.import_paths(found, send, project=project, dry_run=dry_run, progress=progress)
+
+    async def export(self, path: str | os.PathLike[str], *, format: ExportFormat = "chatkeep") -> None:
+        """Write all of this user's sessions to a private file, whole or not at all."""
+        await self._caller.download(transfer.export_user, None, {"format": format}, path)
 
     async def info(self) -> Me:
         me: Me = await self._caller.ask(users.get_me)

@@ -58,6 +58,7 @@ class Chat(_Bridge):
     metrics = _blocking(AsyncChat.metrics)
     set_diagram = _blocking(AsyncChat.set_diagram)
     diagram = _blocking(AsyncChat.diagram)
+    export = _blocking(AsyncChat.export)
 
 
 class User(_Bridge):
@@ -67,6 +68,8 @@ class User(_Bridge):
     create_session = _blocking_for_chat(AsyncUser.create_session)
     sessions = _blocking(AsyncUser.sessions)
     search = _blocking(AsyncUser.search)
+    import_files = _blocking(AsyncUser.import_files)
+    export = _blocking(AsyncUser.export)
     info = _blocking(AsyncUser.info)
     token = _blocking(AsyncUser.token)
     erase = _blocking(AsyncUser.erase)

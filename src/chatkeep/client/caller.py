@@ -1,7 +1,8 @@
 """Building the native API's requests, and following its cursors."""
 
+import os
 from collections.abc import Mapping
-from typing import Any
+from typing import IO, Any
 
 from chatkeep.api.endpoints import ENDPOINT_OF, Handler
 from chatkeep.api.inputs import check_body_size
@@ -32,6 +33,7 @@ class Caller:
         query: Mapping[str, Any] | None = None,
         body: bytes | None = None,
         idempotency_key: str | None = None,
+        file: IO[bytes] | None = None,
     ) -> bytes:
         for name, value in (path or {}).items():
             check_id(text(value, name), name)  # A URL cannot carry "" or "..", so the server would never see them.
@@ -41,11 +43,19 @@ class Caller:
             check_body_size(len(body))
         pairs = encode_query(query) if query else []
         return await self.connection.send(
-            Request(ENDPOINT_OF[handler], self.app, self.user, path or {}, pairs, body, idempotency_key)
+            Request(ENDPOINT_OF[handler], self.app, self.user, path or {}, pairs, body, idempotency_key, file)
         )
 
     async def ask(self, handler: Handler, path: Mapping[str, str] | None = None, **parts: Any) -> Any:
         return decode_answer(await self.send(handler, path, **parts))
+
+    async def download(
+        self, handler: Handler, path: Mapping[str, str] | None, query: Mapping[str, Any], to: str | os.PathLike[str]
+    ) -> None:
+        from chatkeep.transfer.files import whole_file
+
+        with whole_file(to) as file:
+            await self.send(handler, path, query=query, file=file)
 
     async def collect(
         self,

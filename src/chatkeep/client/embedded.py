@@ -16,6 +16,7 @@ from chatkeep.client.requests import Request
 from chatkeep.maintenance.upkeep import run_upkeep, scrub
 from chatkeep.model.callers import ALL_SCOPES, Grant, Owner, Scope
 from chatkeep.model.errors import BadRequest, ConfigurationError
+from chatkeep.model.transfer import Download
 from chatkeep.storage import Database, open_database
 
 # Whoever can open the store can do anything with it.
@@ -67,6 +68,8 @@ class EmbeddedTransport:
         if endpoint.body_type is not None:
             arguments["body"] = await parse_body(request.body or b"{}", endpoint.body_type)
         answer = await endpoint.handler(call, **arguments)
+        if isinstance(answer, Download):
+            return await request.save(answer.chunks)
         return answer if isinstance(answer, bytes) else msgspec.json.encode(answer)
 
     async def close(self) -> None:

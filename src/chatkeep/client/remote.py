@@ -53,20 +53,25 @@ class RemoteTransport:
         if request.body is not None:
             headers["content-type"] = "application/json"
         try:
-            response = await self._http.request(
+            sending = self._http.stream(
                 request.endpoint.method,
                 request.endpoint.path.format_map({name: quote(value, safe="") for name, value in request.path.items()}),
                 params=tuple(request.query),
                 content=request.body,
                 headers=[(name.encode(), value.encode()) for name, value in headers.items() if value is not None],
             )
+            async with sending as response:
+                if request.file is not None and response.is_success and "content-disposition" in response.headers:
+                    return await request.save(response.aiter_bytes())
+                await response.aread()
         except httpx.InvalidURL:
             raise LimitExceeded("The filters are too long for a URL. Use fewer or shorter ones.") from None
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Unreachable(f"Cannot connect to {self._name}: {str(error) or 'no answer'}.", None, 0) from error
         except httpx.RequestError as error:
             raise Unavailable(f"{self._name} did not answer ({type(error).__name__}).", None, 0) from error
-        if response.is_success and response.headers.get("content-type", "").startswith("application/json"):
+        is_json = response.headers.get("content-type", "").startswith("application/json")
+        if response.is_success and is_json and request.file is None:
             return response.content
         raise self._to_error(response)
 

@@ -1,9 +1,10 @@
 """A request as either transport takes it, and Python values as the JSON and query text that it carries."""
 
+import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
-from typing import Any
+from typing import IO, Any
 from uuid import UUID
 
 import msgspec
@@ -25,6 +26,15 @@ class Request(Struct):
     query: list[tuple[str, str]]
     body: bytes | None
     idempotency_key: str | None
+    file: IO[bytes] | None = None  # Takes a streamed answer.
+
+    async def save(self, chunks: AsyncIterator[bytes]) -> bytes:
+        assert self.file is not None
+        self.file.seek(0)  # An earlier attempt may have written some of it.
+        self.file.truncate()
+        async for chunk in chunks:
+            await asyncio.to_thread(self.file.write, chunk)
+        return b""
 
 
 class Unreachable(Unavailable):

@@ -79,14 +79,18 @@ def check_message_size(message: Raw, where: str) -> None:
         raise TooLarge(f"{where} has {len(message)} bytes; the limit for a message is {limit}.", where)
 
 
-def _checked_entry(new: NewEntry, where: str) -> Entry:
-    if new.parent_id is not None and new.seq is None:
-        raise InvalidRequest(f"{where} cannot choose its parent. Set parent_id beside messages.", f"{where}.parent_id")
+def check_fields(new: NewEntry | Entry, where: str) -> None:
     for field in _ID_FIELDS:
         if isinstance(value := getattr(new, field), str):
             check_id(value, f"{where}.{field}")
     if new.metadata:
         check_metadata(new.metadata, f"{where}.metadata")
+
+
+def _checked_entry(new: NewEntry, where: str) -> Entry:
+    if new.parent_id is not None and new.seq is None:
+        raise InvalidRequest(f"{where} cannot choose its parent. Set parent_id beside messages.", f"{where}.parent_id")
+    check_fields(new, where)
     return Entry(
         id=new.id or new_id("msg"),
         seq=0,
@@ -97,8 +101,8 @@ def _checked_entry(new: NewEntry, where: str) -> Entry:
         run_id=new.run_id,
         mission_id=new.mission_id,
         metadata=new.metadata,
-        response_metadata=_optional_object(new.response_metadata, f"{where}.response_metadata"),
-        custom_data=_optional_object(new.custom_data, f"{where}.custom_data"),
+        response_metadata=optional_object(new.response_metadata, f"{where}.response_metadata"),
+        custom_data=optional_object(new.custom_data, f"{where}.custom_data"),
         message_type=new.message_type,
         step_index=new.step_index,
         step_id=new.step_id,
@@ -107,5 +111,5 @@ def _checked_entry(new: NewEntry, where: str) -> Entry:
     )
 
 
-def _optional_object(value: Raw | UnsetType, param: str) -> Raw | UnsetType:
+def optional_object(value: Raw | UnsetType, param: str) -> Raw | UnsetType:
     return UNSET if value is UNSET or value == Raw(b"null") else compact_object(value, param)

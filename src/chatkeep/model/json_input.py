@@ -34,14 +34,19 @@ def parse_document(data: bytes, expected: type[T]) -> T:
         data.decode()  # msgspec does not look inside the strings that it keeps raw.
     except UnicodeDecodeError as error:
         raise MalformedJSON(f"The JSON is not UTF-8 (byte {error.start}). Send it as UTF-8.") from None
-    _check_depth(data)
-    if _SURROGATE_HINT.search(data):
-        # JavaScript makes half an emoji by cutting a string, and strict parsers refuse it.
-        data = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
+    check_depth(data, limits.JSON_DEPTH + getattr(expected, "extra_depth", 0))
+    data = mend_surrogates(data)
     try:
         return parse_value(data, expected)
     except msgspec.DecodeError as error:
         raise _malformed(data, str(error)) from None
+
+
+def mend_surrogates(data: bytes) -> bytes:
+    """JavaScript makes half an emoji by cutting a string, and strict parsers refuse it."""
+    if _SURROGATE_HINT.search(data):
+        return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
+    return data
 
 
 def parse_value(data: bytes | Raw, expected: type[T], where: str = "") -> T:
@@ -76,8 +81,8 @@ def _decoder(expected: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(expected)
 
 
-def _check_depth(data: bytes) -> None:
-    if data.count(b"[") + data.count(b"{") <= limits.JSON_DEPTH:
+def check_depth(data: bytes, deepest: int) -> None:
+    if data.count(b"[") + data.count(b"{") <= deepest:
         return
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     depth, in_string = 0, 0
@@ -85,7 +90,7 @@ def _check_depth(data: bytes) -> None:
         pieces = unescaped[start : start + _SCAN_BYTES].translate(_BRACKETS_AS_STEPS, _NOT_STRUCTURE).split(b'"')
         steps = memoryview(b"".join(pieces[in_string::2])).cast("b")
         depths = list(accumulate(steps, initial=depth))
-        if max(depths) > limits.JSON_DEPTH:
+        if max(depths) > deepest:
             raise LimitExceeded(f"The JSON is nested too deeply; the limit is {limits.JSON_DEPTH} levels.")
         depth, in_string = depths[-1], (in_string + len(pieces) - 1) % 2
 

@@ -22,9 +22,10 @@ from chatkeep.model.errors import (
     Unauthenticated,
     Unavailable,
 )
+from chatkeep.model.transfer import Download
 from chatkeep.server.auth import delegation
 from chatkeep.server.http.requests import Headers, decode_path_value
-from chatkeep.server.http.responses import json_response
+from chatkeep.server.http.responses import download_response, json_response
 from chatkeep.server.routes import api_of_path
 from chatkeep.server.service import Service
 from chatkeep.server.telemetry import describe_failure, log
@@ -128,6 +129,8 @@ class Dispatcher:
 
 
 def _as_response(answer: object, endpoint: Endpoint) -> Response:
+    if isinstance(answer, Download):
+        return download_response(answer)
     return answer if isinstance(answer, Response) else json_response(answer, endpoint.status)
 
 

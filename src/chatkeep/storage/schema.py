@@ -258,8 +258,12 @@ TABLES = (
 )
 
 
+class MissingStore(StoreError):
+    pass
+
+
 def missing_store(name: str) -> StoreError:
-    return StoreError(f"There is no Chatkeep store at {name}. Check --db, or make one with `chatkeep serve`.")
+    return MissingStore(f"There is no Chatkeep store at {name}. Check --db, or make one with `chatkeep serve`.")
 
 
 def foreign_tables(name: str) -> StoreError:

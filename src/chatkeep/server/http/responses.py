@@ -6,6 +6,7 @@ import msgspec
 from starlette.responses import Response, StreamingResponse
 
 from chatkeep.model import limits
+from chatkeep.model.transfer import Download
 
 JSON = "application/json"
 # Put in an envelope where `list_response` should write the items. Encoded JSON never holds a bare NUL.
@@ -16,6 +17,12 @@ encode = msgspec.json.Encoder().encode
 
 def json_response(content: object, status: int = 200) -> Response:
     return Response(content if isinstance(content, bytes) else encode(content), status, media_type=JSON)
+
+
+def download_response(download: Download) -> Response:
+    """An error part-way drops the connection, so a cut file is never taken for a whole one."""
+    headers = {"content-disposition": f'attachment; filename="{download.file_name}"'}
+    return StreamingResponse(download.chunks, headers=headers, media_type=download.media_type)
 
 
 async def list_response(envelope: object, batches: AsyncIterator[Sequence[object]]) -> Response:

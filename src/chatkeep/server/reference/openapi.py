@@ -13,6 +13,7 @@ from chatkeep.api.endpoints import Access, Endpoint
 from chatkeep.formats.chat import ChatMessage
 from chatkeep.model.callers import Scope
 from chatkeep.model.entries import NewEntry
+from chatkeep.model.transfer import ImportedSession
 from chatkeep.server.http.responses import JSON
 
 Json = dict[str, Any]
@@ -36,8 +37,8 @@ def build_document(endpoints: Sequence[Endpoint]) -> Json:
         for kind in (endpoint.returns, endpoint.body_type, endpoint.api.error_type)
         if kind is not None and not isinstance(kind, str)
     ]
-    # The last two are reached only from fields that are kept as raw JSON.
-    types = list(dict.fromkeys([*declared, ChatMessage, NewEntry]))
+    # The last three are reached only from fields that are kept as raw JSON.
+    types = list(dict.fromkeys([*declared, ChatMessage, NewEntry, ImportedSession]))
     refs, schemas = _with_plain_names(msgspec.json.schema_components(types, ref_template=_REF))
     schema_of = dict(zip(types, refs, strict=True))
     paths: dict[str, Json] = {}

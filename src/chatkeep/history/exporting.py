@@ -1,0 +1,60 @@
+"""Reading all that an owner has, a page at a time. No snapshot is held while a slow reader takes a page."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from chatkeep.history.ownership import find_session, select_sessions
+from chatkeep.history.reading import Span, read_span
+from chatkeep.history.records import list_metrics
+from chatkeep.history.rows import SessionRow
+from chatkeep.model import limits
+from chatkeep.model.callers import Owner
+from chatkeep.model.pages import PageQuery
+from chatkeep.model.records import Metric
+from chatkeep.storage import Database
+
+_SESSIONS_PER_READ = 500
+
+
+class TreePage(NamedTuple):
+    session: SessionRow  # As of the same moment, so the last page's head is among the entries read.
+    joined: bytes
+    diagram: bytes | None  # On the last page.
+
+
+async def session_numbers(db: Database, owner: Owner) -> AsyncIterator[int]:
+    """Oldest first."""
+    rest = f"AND (created_at, number) > ($3, $4) ORDER BY created_at, number LIMIT {_SESSIONS_PER_READ}"
+    after = ("", 0)
+    while rows := await select_sessions(db, owner, "created_at, number", rest, *after):
+        for created_at, number in rows:
+            after = (created_at, number)
+            yield number
+
+
+async def number_of(db: Database, owner: Owner, session_id: str) -> int:
+    return (await find_session(db, owner, session_id)).number
+
+
+async def tree_pages(db: Database, owner: Owner, number: int) -> AsyncIterator[TreePage]:
+    """Every branch, in the order of writing. There is always a first page."""
+    following: int | None = 0
+    while following is not None:
+        await asyncio.sleep(0)  # A short SQLite read never suspends, so let other requests run.
+        async with db.reading() as tx:
+            session = await find_session(tx, owner, number)
+            span = Span("position", max(following, session.origin), session.end)
+            joined, following = await read_span(tx, session, span, limits.PAGE_ITEMS)
+            sql = "SELECT diagram FROM diagrams WHERE owner = $1 AND session = $2"
+            diagram = None if following else await tx.fetch_one(sql, session.owner, number)
+        yield TreePage(session, joined, diagram[0] if diagram else None)
+
+
+async def metric_pages(db: Database, owner: Owner, session: SessionRow) -> AsyncIterator[list[Metric]]:
+    query = PageQuery(limit=limits.PAGE_ITEMS)
+    has_more = session.latest_metric is not None
+    while has_more:
+        page = await list_metrics(db, owner, session.number, query)
+        yield page.data
+        has_more, query.cursor = page.has_more, page.next_cursor

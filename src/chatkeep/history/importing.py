@@ -1,0 +1,356 @@
+"""Storing imported sessions, many to a transaction.
+
+An import only adds. What a session already has stays as it is: its labels, its messages, the marks of its deleted
+messages, and a head that has moved on to messages written here.
+"""
+
+import asyncio
+from collections import Counter
+from typing import NamedTuple
+
+import msgspec
+from msgspec import UNSET, Raw
+from msgspec.structs import replace
+
+from chatkeep.formats.drafts import Draft, is_same_message
+from chatkeep.formats.imports import CheckedSession, check_session
+from chatkeep.history.ownership import ensure_owner, select_sessions, session_not_found, set_columns
+from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow, save_branch
+from chatkeep.history.sessions import insert_session
+from chatkeep.history.tree import Node, decode_entry, move_head
+from chatkeep.model import limits, times
+from chatkeep.model.callers import Owner
+from chatkeep.model.errors import Conflict, InvalidRequest, LimitExceeded
+from chatkeep.model.transfer import DERIVED_ID_PREFIX, Import, Outcome, Resume
+from chatkeep.storage import Database, Row, Transaction
+
+_MOST_NAMESAKES = 100
+_encode = msgspec.json.Encoder().encode
+
+
+class _Known(NamedTuple):
+    position: int
+    is_deleted: bool
+    differs: bool
+
+
+async def import_sessions(
+    db: Database, owner: Owner, request: Import, idempotency_key: str | None = None
+) -> list[Outcome]:
+    """One outcome for each session sent. A session that fails stores nothing, and stops no other."""
+    parts = await asyncio.to_thread(_check_all, request.sessions)
+    if request.dry_run:
+        async with db.reading() as tx:
+            return await _Batch(tx, owner, None).run(parts)
+
+    async def write(tx: Transaction) -> list[Outcome]:
+        owner_id = await ensure_owner(tx, owner)
+
+        async def perform() -> tuple[list[Outcome], Receipt]:
+            outcomes = await _Batch(tx, owner, owner_id).run(parts)
+            # Ids, and errors that name a field, are the caller's text.
+            return outcomes, [
+                replace(outcome, id=None) if isinstance(part, CheckedSession) else None
+                for part, outcome in zip(parts, outcomes, strict=True)
+            ]
+
+        async def replay(receipt: Receipt) -> list[Outcome]:
+            outcomes = [
+                part if isinstance(part, Outcome) else msgspec.convert(kept, Outcome)
+                for part, kept in zip(parts, receipt, strict=True)
+            ]
+            for outcome in outcomes:
+                if outcome.resume:
+                    rows = await select_sessions(tx, owner, "id", "AND number = $3", outcome.resume.number)
+                    if not rows:
+                        raise session_not_found()
+                    outcome.id = rows[0][0]
+            return outcomes
+
+        return await run_once(tx, owner, idempotency_key, ("import", request), perform, replay)
+
+    return await db.write(write)
+
+
+def _check_all(sessions: list[Raw]) -> list[CheckedSession | Outcome]:
+    parts: list[CheckedSession | Outcome] = []
+    items = 0
+    for raw in sessions:
+        try:
+            parts.append(part := check_session(raw))
+            items += len(part.drafts) + len(part.given.metrics)
+        except InvalidRequest as error:
+            parts.append(Outcome("failed", error=error.message))
+        if items > limits.ITEMS_PER_IMPORT:
+            raise LimitExceeded(
+                f"An import takes up to {limits.ITEMS_PER_IMPORT} entries and metrics. Send them in parts.", "sessions"
+            )
+    return parts
+
+
+class _Batch:
+    """One transaction's work. Without an `owner_id` it is a dry run, which only reads."""
+
+    def __init__(self, tx: Transaction, owner: Owner, owner_id: int | None) -> None:
+        self._tx = tx
+        self._owner = owner
+        self._owner_id = owner_id
+        self._now = times.now()
+        self._free_ids: set[str] = set()
+        self._rows: list[Row] = []  # Messages wait here, so that many sessions share one statement.
+
+    async def run(self, parts: list[CheckedSession | Outcome]) -> list[Outcome]:
+        ids = [part.given.id for part in parts if isinstance(part, CheckedSession)]
+        taken = await select_sessions(self._tx, self._owner, "id", "AND id = ANY($3)", ids)
+        self._free_ids = set(ids) - {row[0] for row in taken}
+        outcomes = [part if isinstance(part, Outcome) else await self._attempt(part) for part in parts]
+        await self._flush()
+        return outcomes
+
+    async def _attempt(self, part: CheckedSession) -> Outcome:
+        while True:
+            try:
+                return await self._import(part)
+            except Conflict:
+                continue  # Another writer made the session first, so look again.
+            except InvalidRequest as error:  # These are all raised before the first write.
+                return Outcome("failed", error=error.message)
+
+    async def _import(self, part: CheckedSession) -> Outcome:
+        given = part.given
+        session_id, session, known = await self._find(part)
+        new = [draft for draft in part.drafts if draft.entry.id not in known]
+        if self._owner_id is not None or given.resume is None:  # A dry run has not stored the earlier parts.
+            _check_links(part, new, known)
+        if (session.last_seq if session else 0) + len(new) > limits.MESSAGES_PER_SESSION:
+            raise LimitExceeded(f"A session holds up to {limits.MESSAGES_PER_SESSION} messages.")
+        state = replace(given.resume) if given.resume else Resume(None, None, session is None, False)
+        metrics = await self._new_metrics(part, None if state.is_new else session, known)
+        diagram = given.diagram if given.diagram and not await self._has_diagram(session) else None
+        state.has_added = state.has_added or bool(new or metrics or diagram)
+        if self._owner_id is not None and (session is None or state.has_added):
+            session = session or await self._create(part, session_id, self._owner_id)
+            await self._add_entries(session, part, new, known, state)
+            await self._add_records(session, metrics, diagram)
+        elif session is not None:
+            state.head = session.head if _head_may_move(session, part, state) else None
+        state.number = session.number if session else None
+        differing = sum(one.differs for one in known.values())
+        if state.is_new:
+            return Outcome("created", session_id, len(new), differing, None, state)
+        return Outcome("updated" if state.has_added else "unchanged", session_id, len(new), differing, None, state)
+
+    async def _find(self, part: CheckedSession) -> tuple[str, SessionRow | None, dict[str, _Known]]:
+        """The session that is this same chat, or else the first of `id`, `id~2`, `id~3`... that is free."""
+        given = part.given
+        if given.resume is not None:
+            session = await self._select("number", given.resume.number)
+            if session is None and self._owner_id is not None:
+                raise InvalidRequest("The session was deleted while it was being imported.")
+            return (session.id, session, await self._find_known(session, part)) if session else (given.id, None, {})
+        if given.id in self._free_ids:
+            self._free_ids.remove(given.id)
+            return given.id, None, {}
+        for attempt in range(1, _MOST_NAMESAKES + 1):
+            suffix = f"~{attempt}" if attempt > 1 else ""
+            session_id = given.id[: limits.ID_CHARACTERS - len(suffix)] + suffix
+            if (session := await self._select("id", session_id)) is None:
+                return session_id, None, {}
+            known = await self._find_known(session, part)
+            if _is_same_chat(session, part, known):
+                return session_id, session, known
+        raise LimitExceeded(f"{_MOST_NAMESAKES} different chats have this id already. Give this one another.")
+
+    async def _select(self, column: str, value: object) -> SessionRow | None:
+        lock = "" if self._owner_id is None else " FOR UPDATE"
+        rows = await select_sessions(self._tx, self._owner, ROW_COLUMNS, f"AND {column} = $3{lock}", value)
+        return SessionRow(*rows[0]) if rows else None
+
+    async def _find_known(self, session: SessionRow, part: CheckedSession) -> dict[str, _Known]:
+        """What the session has of the messages that the part holds or refers to."""
+        await self._flush()
+        messages = {draft.entry.id: draft.entry.message for draft in part.drafts}
+        named = {part.given.head_id, *(draft.entry.parent_id for draft in part.drafts)}
+        named.update(metric.message_id for metric in part.given.metrics)
+        ids = [one for one in named.union(messages) if isinstance(one, str)]
+        if session.bytes_at_most(len(ids)) > LONG_WORK_BYTES:
+            self._tx.expect_long_work()
+        rows = await self._tx.fetch(
+            "SELECT id, position, role, CASE WHEN id = ANY($4) THEN entry END FROM messages "
+            "WHERE owner = $1 AND session = $2 AND id = ANY($3)",
+            session.owner,
+            session.number,
+            ids,
+            list(messages),
+        )
+        return {
+            id_: _Known(
+                position, role is None, bool(entry) and not is_same_message(decode_entry(entry).message, messages[id_])
+            )
+            for id_, position, role, entry in rows
+        }
+
+    async def _create(self, part: CheckedSession, session_id: str, owner_id: int) -> SessionRow:
+        session = await insert_session(self._tx, owner_id, replace(part.labels, id=session_id))
+        if part.given.pinned or part.given.archived:
+            flags: dict[str, object] = {"pinned": part.given.pinned, "archived": part.given.archived}
+            session = await set_columns(self._tx, self._owner, session.number, flags)
+        session.updated_at = max(session.updated_at, part.updated_at or "")
+        return session
+
+    async def _add_entries(
+        self, session: SessionRow, part: CheckedSession, new: list[Draft], known: dict[str, _Known], state: Resume
+    ) -> None:
+        head_may_move = _head_may_move(session, part, state)
+        added: dict[str, Draft] = {draft.entry.id: draft for draft in new}
+        positions = {message_id: session.end + at for at, message_id in enumerate(added, start=1)}
+
+        async def locate(message_id: str | None) -> Node | None:
+            if message_id is None:
+                return None
+            if message_id in positions:
+                return Node(positions[message_id], message_id)
+            return await self._nearest_living(session, message_id, known[message_id])
+
+        head_id = part.given.head_id
+        if head_id is UNSET:
+            head_id = part.drafts[-1].entry.id if part.drafts else session.head_id
+            head_may_move = head_may_move and bool(part.drafts)
+        # The new entries on the way to the new head, from it upwards. Nearly always they hang from the old head.
+        path, top = [], head_id
+        while top in added:
+            path.append(added[top])
+            top = added[top].entry.parent_id
+        extends_head = head_may_move and top == session.head_id
+        current = {draft.entry.id for draft in path} if extends_head else set()
+
+        for draft in new:
+            parent, parent_id = await locate(draft.entry.parent_id) or (None, None)
+            session.last_seq += 1
+            created_at = draft.entry.created_at or self._now
+            entry = _encode(replace(draft.entry, seq=session.last_seq, parent_id=parent_id, created_at=created_at))
+            place = session.end if draft.entry.id in current else None
+            row = (session.end, place, session.owner, session.number, parent, draft.entry.id, draft.role, entry)
+            self._rows.append(row)
+            session.written_bytes += len(entry)
+            session.largest_entry = max(session.largest_entry, len(entry))
+            session.updated_at = max(session.updated_at, created_at)
+            session.has_other_formats = session.has_other_formats or draft.entry.format != "chat"
+            if place is not None:
+                session.head, session.head_id = place, draft.entry.id
+                session.message_count += 1
+                if draft.preview is not None:
+                    session.shown, session.preview = place, draft.preview
+        if head_may_move and not extends_head:
+            await self._flush()
+            await move_head(self._tx, session, await locate(head_id))
+        state.head = session.head if head_may_move else None
+        await save_branch(self._tx, session)
+
+    async def _nearest_living(self, session: SessionRow, message_id: str, known: _Known) -> Node | None:
+        """A deleted message's children join its parent, also those that arrive later."""
+        position, is_deleted, _ = known
+        while is_deleted:
+            row = await self._tx.fetch_one(
+                "SELECT position, id, role FROM messages WHERE owner = $1 AND position = "
+                "(SELECT parent FROM messages WHERE owner = $1 AND position = $2)",
+                session.owner,
+                position,
+            )
+            if row is None:
+                return None
+            position, message_id, is_deleted = row[0], row[1], row[2] is None
+        return Node(position, message_id)
+
+    async def _new_metrics(
+        self, part: CheckedSession, session: SessionRow | None, known: dict[str, _Known]
+    ) -> list[Row]:
+        """A metric has no id that travels, so it is told by its values and its time."""
+        if not part.given.metrics:
+            return []
+        stored: Counter[Row] = Counter()
+        if session is not None and session.latest_metric is not None:
+            self._tx.expect_long_work()
+            rows = await self._tx.fetch(
+                "SELECT type, data, message_id, run_id, created_at FROM metrics "
+                "WHERE owner = $1 AND session = $2 AND created_at = ANY($3)",
+                session.owner,
+                session.number,
+                [stamp for stamp in part.metric_times if stamp],
+            )
+            stored.update(tuple(row) for row in rows)
+        living = {draft.entry.id for draft in part.drafts}.union(known, [None])
+        living -= {message_id for message_id, one in known.items() if one.is_deleted}
+        new: list[Row] = []
+        for metric, stamp in zip(part.given.metrics, part.metric_times, strict=True):
+            row = (metric.type, bytes(metric.data), metric.message_id, metric.run_id, stamp or self._now)
+            stored[row] -= 1
+            if stored[row] < 0 and metric.message_id in living:
+                new.append(row)
+        return new
+
+    async def _has_diagram(self, session: SessionRow | None) -> bool:
+        sql = "SELECT 1 FROM diagrams WHERE owner = $1 AND session = $2"
+        return session is not None and bool(await self._tx.fetch(sql, session.owner, session.number))
+
+    async def _add_records(self, session: SessionRow, metrics: list[Row], diagram: object) -> None:
+        this = (session.owner, session.number)
+        if metrics:
+            await self._tx.execute_many(
+                "INSERT INTO metrics (owner, session, type, data, message_id, run_id, created_at) "
+                "VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                [(*this, *metric) for metric in metrics],
+            )
+            await self._tx.execute(
+                "UPDATE sessions SET latest_metric = (SELECT max(id) FROM metrics WHERE owner = $1 AND session = $2) "
+                "WHERE owner = $1 AND number = $2",
+                *this,
+            )
+        if diagram is not None:
+            sql = "INSERT INTO diagrams (owner, session, diagram) VALUES ($1, $2, $3)"
+            await self._tx.execute(sql, *this, _encode(diagram))
+
+    async def _flush(self) -> None:
+        rows, self._rows = self._rows, []
+        if sum(len(row[-1]) for row in rows) > LONG_WORK_BYTES // 4:
+            self._tx.expect_long_work()
+        if rows:
+            await self._tx.execute_many(
+                "INSERT INTO messages (position, place, owner, session, parent, id, role, entry) "
+                "VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+                rows,
+            )
+
+
+def _is_same_chat(session: SessionRow, part: CheckedSession, known: dict[str, _Known]) -> bool:
+    if part.given.match == "id":
+        return True
+    if part.drafts and session.last_seq:
+        first = known.get(part.drafts[0].entry.id)
+        if first is None or first.differs:
+            return False
+    elif part.created_at is None:  # Nothing ties the two together, unless neither has anything.
+        return not (part.drafts or session.last_seq)
+    if part.given.match == "messages":
+        return not any(one.differs for one in known.values())
+    return part.created_at in (None, session.created_at)
+
+
+def _check_links(part: CheckedSession, new: list[Draft], known: dict[str, _Known]) -> None:
+    seen: set[object] = {None, UNSET, *known}
+    for draft in new:
+        if draft.entry.parent_id not in seen:
+            raise InvalidRequest(f"entries[{part.drafts.index(draft)}].parent_id names no earlier entry.")
+        seen.add(draft.entry.id)
+    if part.given.head_id not in seen:
+        raise InvalidRequest("head_id names no entry.")
+
+
+def _head_may_move(session: SessionRow, part: CheckedSession, state: Resume) -> bool:
+    """Only from a message that came by import: any other shows that the conversation went on here."""
+    if session.head_id is None or session.head == state.head:
+        return True
+    if part.given.match != "start" and session.head_id.startswith(DERIVED_ID_PREFIX):
+        return True
+    return any(draft.entry.id == session.head_id for draft in part.drafts)

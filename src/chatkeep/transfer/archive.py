@@ -1,0 +1,132 @@
+"""Chatkeep's own format: JSON lines, each an object whose one key says what it holds.
+
+A file is `chatkeep`, any number of sessions, then `end`. A session is `session`, its `entry`, `metric` and `diagram`
+lines, then `session_end`. The two ends carry counts, so a file that was cut or lost a line shows it.
+"""
+
+import re
+from collections.abc import AsyncIterator, Iterator
+from typing import IO, Any
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType
+from msgspec.structs import replace
+
+from chatkeep.history.exporting import metric_pages, tree_pages
+from chatkeep.model.callers import Owner
+from chatkeep.model.entries import Entry
+from chatkeep.model.errors import InvalidRequest, MalformedJSON
+from chatkeep.model.json_input import parse_document
+from chatkeep.storage import Database
+from chatkeep.transfer.files import Failure
+from chatkeep.transfer.parts import Cutter, Part
+from chatkeep.transfer.records import read_lines, too_large
+
+VERSION = 1
+OPENING = b'{"chatkeep":{"version":%d}}\n' % VERSION
+STARTS_ARCHIVE = re.compile(rb'\{\s*"chatkeep"\s*:')
+
+_LABELS = ("id", "project", "agent_type", "metadata", "pinned", "archived", "created_at", "updated_at")
+_encoder = msgspec.json.Encoder()
+_decode_entries = msgspec.json.Decoder(list[Entry]).decode
+
+
+class _Opening(Struct):
+    version: int
+
+
+class _SessionEnd(Struct):
+    head_id: str | None
+    lines: int
+
+
+class _End(Struct):
+    sessions: int
+
+
+class _Line(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    chatkeep: _Opening | None = None
+    session: dict[str, Any] | None = None
+    entry: Raw | UnsetType = UNSET
+    metric: Raw | UnsetType = UNSET
+    diagram: Raw | UnsetType = UNSET
+    session_end: _SessionEnd | None = None
+    end: _End | None = None
+
+
+async def write_session(db: Database, owner: Owner, number: int) -> AsyncIterator[bytes]:
+    """Numbers that the store gives out, which are `number`, `seq` and a metric's `id`, do not travel."""
+    lines, page = 0, None
+    async for following in tree_pages(db, owner, number):
+        if page is None:
+            shown = following.session.public()
+            labels = {"id": shown.id, "title": following.session.title} | {key: getattr(shown, key) for key in _LABELS}
+            yield _encoder.encode_lines([{"session": labels}])
+        page = following
+        entries = _decode_entries(b"[%b]" % page.joined)
+        lines += len(entries)
+        yield _encoder.encode_lines([{"entry": replace(entry, seq=UNSET)} for entry in entries])
+    assert page is not None
+    async for metrics in metric_pages(db, owner, page.session):
+        lines += len(metrics)
+        yield _encoder.encode_lines([{"metric": replace(metric, id=UNSET)} for metric in metrics])
+    last = [_Line(diagram=Raw(page.diagram))] if page.diagram else []
+    yield _encoder.encode_lines([*last, _Line(session_end=_SessionEnd(page.session.head_id, lines + len(last)))])
+
+
+def closing(sessions: int) -> bytes:
+    return _encoder.encode_lines([_Line(end=_End(sessions))])
+
+
+def read_archive(stream: IO[bytes], name: str) -> Iterator[Part | Failure]:
+    cutter: Cutter | None = None
+    lines = sessions = 0
+    is_open = is_skipping = has_failed = False
+    for number, text in read_lines(stream):
+        try:
+            line = _parse_line(text)
+            if line.chatkeep and line.chatkeep.version != VERSION:
+                version = line.chatkeep.version
+                yield Failure(name, f"Its format is version {version}, and this Chatkeep reads {VERSION}. Upgrade.")
+                return
+            if cutter and (line.chatkeep or line.end or line.session is not None):
+                yield Failure(cutter.where, "Its last lines are missing.")
+                cutter, has_failed = None, True
+            if line.chatkeep:
+                if is_open:
+                    yield Failure(f"{name}, line {number}", "The export before this line is cut short.")
+                is_open, sessions = True, 0
+            elif line.end:
+                if line.end.sessions != sessions and not has_failed:
+                    yield Failure(name, f"It holds {sessions} sessions, and should hold {line.end.sessions}.")
+                is_open = False
+            elif line.session is not None:
+                cutter = Cutter(f'{name}, line {number} ("{line.session.get("id")}")', line.session)
+                lines, sessions, is_open, is_skipping = 0, sessions + 1, True, False
+            elif cutter is None:
+                raise InvalidRequest("It belongs to no session.")
+            elif line.session_end:
+                if line.session_end.lines != lines:
+                    raise InvalidRequest(f"The session has {lines} lines, and should have {line.session_end.lines}.")
+                yield cutter.finish(line.session_end.head_id)
+                cutter = None
+            else:
+                lines += 1
+                for field, item in (("entries", line.entry), ("metrics", line.metric), ("diagram", line.diagram)):
+                    if item is not UNSET:
+                        yield from cutter.add(field, item)
+        except InvalidRequest as error:
+            if not is_skipping:  # The rest of a broken session is not reported line by line.
+                yield Failure(cutter.where if cutter else name, f"Line {number}: {error.message}")
+            cutter, is_skipping, has_failed = None, True, True
+    if is_open:
+        yield Failure(cutter.where if cutter else name, "The file is cut short. Export it again.")
+
+
+def _parse_line(text: bytes | None) -> _Line:
+    if text is None:
+        raise too_large()
+    try:
+        return parse_document(text, _Line)
+    except MalformedJSON:
+        raise MalformedJSON("It is not valid JSON in UTF-8.") from None

@@ -1,0 +1,147 @@
+"""The files that an import reads, in folders and zips too, and the file that an export writes."""
+
+import contextlib
+import functools
+import os
+import re
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePath, PurePosixPath
+from typing import IO, NamedTuple, TypeVar
+
+from chatkeep.model import limits
+from chatkeep.model.errors import InvalidRequest, LimitExceeded, NotFound
+
+P = TypeVar("P", bound=PurePath)
+
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_CONVERSATIONS = re.compile(r"conversations([-_]\d+)?\.jsonl?")
+_ACCOUNT_FILES = {"user.json", "users.json", "export_manifest.json", "chat.html"}
+
+
+class InputFile(NamedTuple):
+    name: str
+    size: int
+    open: Callable[[], IO[bytes]]
+    must_hold_chats: bool
+
+
+class Failure(NamedTuple):
+    where: str
+    cause: str
+
+
+class Inputs:
+    """What the paths hold. Zips are read in place."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.files: list[InputFile] = []
+        self.failures: list[Failure] = []
+        self.passed_over = 0
+        self._zips = contextlib.ExitStack()
+        for path in paths:
+            if path.is_dir():
+                self._add_folder(path)
+            else:
+                self._add_file(path, True)
+
+    def close(self) -> None:
+        self._zips.close()
+
+    def _add_folder(self, folder: Path) -> None:
+        def note(error: OSError) -> None:
+            self.failures.append(Failure(error.filename, describe(error)))
+
+        found = [
+            Path(top, name).relative_to(folder) for top, _, names in os.walk(folder, onerror=note) for name in names
+        ]
+        for path in self._choose(found, (*_JSON_SUFFIXES, ".zip")):
+            self._add_file(folder / path, bool(_CONVERSATIONS.fullmatch(path.name)))
+
+    def _add_file(self, path: Path, must_hold_chats: bool) -> None:
+        try:
+            if not path.is_file() or _is_open_store(path):
+                raise InvalidRequest("This is not an export file. Save a pipe's output to a file first.")
+            with path.open("rb") as stream:
+                is_zip = stream.read(2) == b"PK"
+            if is_zip:
+                self._add_zip(path, must_hold_chats)
+            else:
+                self.files.append(InputFile(str(path), path.stat().st_size, lambda: path.open("rb"), must_hold_chats))
+        except (OSError, zipfile.BadZipFile, NotImplementedError, UnicodeError, InvalidRequest) as error:
+            self.failures.append(Failure(str(path), describe(error)))
+
+    def _add_zip(self, path: Path, must_hold_chats: bool) -> None:
+        archive = self._zips.enter_context(zipfile.ZipFile(path))
+        members = {PurePosixPath(member.filename): member for member in archive.infolist() if not member.is_dir()}
+        chosen = {name: members[name] for name in self._choose(list(members), _JSON_SUFFIXES)}
+        if must_hold_chats and not chosen:
+            raise InvalidRequest("The zip holds no JSON file. If it holds other zips, unpack it first.")
+        # zipfile counts a member's real bytes, and fails it at its declared size, so a lie gains nothing.
+        if sum(member.file_size for member in chosen.values()) > limits.UNPACKED_BYTES:
+            limit = f"{limits.UNPACKED_BYTES // limits.GIB} GiB"
+            raise LimitExceeded(f"The zip's JSON unpacks to more than the limit of {limit}. Unpack it yourself.")
+        for member in chosen.values():
+            # Other methods are unpacked in steps of any size.
+            if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise InvalidRequest("The zip is encrypted, or not packed with deflate. Unpack it yourself.")
+        for name, member in chosen.items():
+            opener = functools.partial(archive.open, member)
+            is_main = bool(_CONVERSATIONS.fullmatch(name.name))
+            self.files.append(InputFile(f"{path}/{name}", member.file_size, opener, is_main))
+
+    def _choose(self, paths: list[P], suffixes: tuple[str, ...]) -> list[P]:
+        """In an account's export only the conversations count: an upload beside them may look like a chat too."""
+        exports = {path.parent for path in paths if _CONVERSATIONS.fullmatch(path.name)}
+        exports &= {path.parent for path in paths if path.name in _ACCOUNT_FILES}
+        chosen = [
+            path
+            for path in sorted(paths)
+            if path.suffix.lower() in suffixes
+            and not any(part == "__MACOSX" or (part.startswith(".") and part != "..") for part in path.parts)
+            and (_CONVERSATIONS.fullmatch(path.name) or exports.isdisjoint(path.parents))
+        ]
+        self.passed_over += len(paths) - len(chosen)
+        return chosen
+
+
+def existing_paths(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    found = [Path(path).expanduser() for path in paths]
+    for path in found:
+        if not os.path.lexists(path):
+            raise NotFound(f"There is no file or folder {path}.")
+    return found
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, InvalidRequest):
+        return error.message
+    if isinstance(error, OSError):
+        return f"It cannot be read: {error.strerror or type(error).__name__}."
+    return "The zip is damaged or cut short. Download it again."
+
+
+@contextlib.contextmanager
+def whole_file(destination: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A file that only its owner can read, and that takes its name once all of it is on disk."""
+    path = Path(destination).expanduser().resolve()
+    try:
+        if path.exists() and (not path.is_file() or _is_open_store(path)):
+            raise InvalidRequest(f"{destination} is a folder, a device or a store. Give the name of a file.")
+        descriptor, partial = tempfile.mkstemp(".partial", ".chatkeep-", path.parent)
+        try:
+            with os.fdopen(descriptor, "wb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(descriptor)
+            Path(partial).replace(path)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+    except OSError as error:
+        raise InvalidRequest(f"Cannot write {destination}: {error.strerror}.") from error
+
+
+def _is_open_store(path: Path) -> bool:
+    """Told by name, since closing a SQLite file would drop this process's locks on it."""
+    return Path(re.sub(r"-(wal|shm)$", "", str(path.resolve())) + "-wal").exists()

@@ -1,0 +1,121 @@
+"""Running an import: reading files in a thread, sending batches to the store, and adding up what happened."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from chatkeep.history.deletion import let_others_write
+from chatkeep.model.errors import LimitExceeded
+from chatkeep.model.names import check_ids
+from chatkeep.model.transfer import Imported, ImportReport, Outcome
+from chatkeep.transfer.files import Failure, Inputs
+from chatkeep.transfer.parts import BATCH_BYTES, BATCH_ITEMS, BATCH_SESSIONS, Part
+from chatkeep.transfer.reading import FileReader, Skipped
+
+# Takes the body of `POST /v1/import`.
+Send = Callable[[bytes], Awaitable[Imported]]
+Progress = Callable[[int, int], object]
+
+
+async def import_paths(
+    paths: Sequence[Path], send: Send, *, project: str | None, dry_run: bool, progress: Progress | None
+) -> ImportReport:
+    """`progress` gets the bytes read and the bytes in all."""
+    check_ids(project=project)
+    inputs = await asyncio.to_thread(Inputs, paths)
+    run = _Run(inputs, send, project, dry_run)
+    batches = run.batches()
+    try:
+        while batch := await asyncio.to_thread(next, batches, None):
+            await run.send(batch)
+            if progress:
+                progress(run.bytes_read, run.bytes_in_all)
+            await let_others_write()
+    finally:
+        with contextlib.suppress(ValueError):  # After a cancellation its thread may still be reading.
+            batches.close()
+        inputs.close()
+    if progress:
+        progress(run.bytes_in_all, run.bytes_in_all)
+    report = run.report
+    report["ok"] = not report["failures"] and report["created"] + report["updated"] + report["unchanged"] > 0
+    return report
+
+
+class _Run:
+    def __init__(self, inputs: Inputs, send: Send, project: str | None, dry_run: bool) -> None:
+        self.bytes_read = 0
+        self.bytes_in_all = sum(file.size for file in inputs.files)
+        self.report = ImportReport(
+            ok=False,
+            dry_run=dry_run,
+            created=0,
+            updated=0,
+            unchanged=0,
+            empty=0,
+            messages_added=0,
+            messages_differing=0,
+            files_passed_over=inputs.passed_over,
+            failures=[],
+        )
+        self._inputs = inputs
+        self._send = send
+        self._project = project
+        self._unfinished: Outcome | None = None  # Of the last part sent, if more of its session follows.
+        for failure in inputs.failures:
+            self._fail(failure)
+
+    def batches(self) -> Generator[list[Part], None, None]:
+        batch: list[Part] = []
+        size = items = bytes_before = 0
+        for file in self._inputs.files:
+            reader = FileReader(file)
+            for event in reader.events():
+                if isinstance(event, Failure):
+                    self._fail(event)
+                elif isinstance(event, Skipped):
+                    self.report["empty" if event is Skipped.EMPTY_CONVERSATION else "files_passed_over"] += 1
+                else:
+                    is_full = size + event.size > BATCH_BYTES or items + event.items > BATCH_ITEMS
+                    # A session's next part needs the answer to the one before.
+                    if batch and (is_full or len(batch) == BATCH_SESSIONS or not batch[-1].is_last):
+                        self.bytes_read = bytes_before + reader.bytes_read
+                        yield batch
+                        batch, size, items = [], 0, 0
+                    batch.append(event)
+                    size, items = size + event.size, items + event.items
+            bytes_before += file.size
+        if batch:
+            yield batch
+
+    async def send(self, batch: list[Part]) -> None:
+        if not batch[0].is_first:
+            if self._unfinished is None:  # An earlier part failed, and has been reported.
+                batch = batch[1:]
+            else:
+                batch[0].session["resume"] = self._unfinished.resume
+        self._unfinished = None
+        if not batch:
+            return
+        sessions = [part.session | ({"project": self._project} if self._project else {}) for part in batch]
+        try:
+            answer = await self._send(msgspec.json.encode({"sessions": sessions, "dry_run": self.report["dry_run"]}))
+        except LimitExceeded as error:  # A part that is too large for a request is alone in its batch.
+            answer = Imported([Outcome("failed", error=error.message)] * len(batch))
+        for part, outcome in zip(batch, answer.data, strict=True):
+            self.report["messages_added"] += outcome.added
+            self.report["messages_differing"] += outcome.differing
+            if outcome.status == "failed":
+                self._fail(Failure(part.where, outcome.error or ""))
+            elif part.is_last:
+                self.report[outcome.status] += 1
+            else:
+                self._unfinished = outcome
+
+    def _fail(self, failure: Failure) -> None:
+        # A file's name may not be UTF-8, and a report must be printable as JSON.
+        where = failure.where.encode(errors="replace").decode()
+        self.report["failures"].append({"where": where, "cause": failure.cause})

@@ -1,0 +1,200 @@
+"""A file's records, one at a time: the items of its array, its lines, or its one object."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import accumulate, islice
+from typing import IO, Any, NamedTuple
+
+import ijson
+
+from chatkeep.model import limits
+from chatkeep.model.errors import InvalidRequest, LimitExceeded, MalformedJSON
+from chatkeep.model.json_input import mend_surrogates
+
+_READ_BYTES = 64 * limits.KIB
+# LibreChat nests two levels for each message. The parser's memory grows with the square of the depth.
+_DEEPEST = 5000
+_NOT_A_NUMBER = re.compile(rb"NaN|-?Infinity")
+_BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_decode_line = json.JSONDecoder(parse_float=Decimal, parse_constant=lambda _: None).decode
+
+
+class Record(NamedTuple):
+    where: str
+    value: Any  # An `InvalidRequest` if it could not be read.
+    size: int
+
+
+def too_large() -> LimitExceeded:
+    return LimitExceeded(
+        f"It is larger than the limit of {limits.CONVERSATION_BYTES // limits.MIB} MiB a conversation."
+    )
+
+
+def read_start(stream: IO[bytes]) -> bytes:
+    start = stream.read(_READ_BYTES)
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start[:4].count(0) >= 2:
+        raise MalformedJSON("The file is UTF-16, or not text. Save it as UTF-8.")
+    return start.removeprefix(codecs.BOM_UTF8).lstrip()
+
+
+def read_lines(stream: IO[bytes]) -> Iterator[tuple[int, bytes | None]]:
+    """The lines that are not blank, with their numbers. One that is over the limit is None."""
+    stream.seek(0)
+    number = 0
+    while line := stream.readline(limits.CONVERSATION_BYTES + 1):
+        number += 1
+        if len(line) > limits.CONVERSATION_BYTES:
+            is_over = line.endswith(b"\n")
+            del line
+            yield number, None
+            while not is_over:
+                is_over = stream.readline(_READ_BYTES)[-1:] in (b"", b"\n")
+        elif not line.removeprefix(codecs.BOM_UTF8).isspace():
+            yield number, line
+
+
+def read_records(stream: IO[bytes], start: bytes) -> Iterator[Record]:
+    if not start:
+        raise MalformedJSON("The file is empty.")
+    if not _has_a_record_a_line(stream, start):
+        yield from _read_document(stream, start.startswith(b"["))
+        return
+    for number, line in read_lines(stream):
+        yield Record(f"line {number}", _parse_line(line), len(line or b""))
+
+
+def _has_a_record_a_line(stream: IO[bytes], start: bytes) -> bool:
+    def is_whole(line: bytes | None) -> bool:
+        return isinstance(_parse_line(line), dict | list)
+
+    lines = (line for _, line in read_lines(stream))
+    first = next(lines, None)
+    if first is None and start.startswith(b"["):
+        return False
+    following = list(islice(lines, 2))
+    # Two whole values in a row occur in no single document, so a broken first line does not mislead.
+    return bool(following) and (all(map(is_whole, following)) or is_whole(first))
+
+
+def _parse_line(line: bytes | None) -> Any:
+    if line is None:
+        return too_large()
+    try:
+        return _decode_line(mend_surrogates(line).decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        return MalformedJSON("It is not UTF-8. Save the file as UTF-8.")
+    except json.JSONDecodeError as error:
+        return MalformedJSON(f"It is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}.")
+    except (RecursionError, ValueError, ArithmeticError):
+        return LimitExceeded("It is nested too deeply, or has a number that is too long.")
+
+
+class _OverLimit(Exception):
+    pass
+
+
+class _Feed:
+    """The document for ijson, whose parser refuses NaN and garbles half an emoji. It also weighs each record."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        stream.seek(0)
+        self.record_bytes = 0
+        self.is_weighing = False
+        self._chunks = _mended_chunks(stream)
+
+    def read(self, size: int) -> bytes:
+        if size == 0:
+            return b""
+        if self.is_weighing and self.record_bytes > limits.CONVERSATION_BYTES:
+            raise _OverLimit
+        chunk = next(self._chunks, b"")
+        self.record_bytes += len(chunk)
+        return chunk
+
+
+def _read_document(stream: IO[bytes], is_array: bool) -> Iterator[Record]:
+    prefix, count = "item" if is_array else "", 0
+
+    def where() -> str:
+        return f"item {count}" if is_array or count > 1 else ""
+
+    while True:
+        feed = _Feed(stream)
+        try:
+            if count:  # The parser cannot drop an item half-way, so start again and pass over the items so far.
+                events = ijson.parse(feed, multiple_values=True)
+                ends = (1 for at, kind, _ in events if at == prefix and kind not in _NOT_ENDS)
+                for _ in islice(ends, count):
+                    feed.record_bytes = 0
+                values = ijson.items(events, prefix)
+            else:
+                values = ijson.items(feed, prefix, multiple_values=True)
+            feed.is_weighing = True
+            for value in values:
+                count += 1
+                size, feed.record_bytes = feed.record_bytes, 0
+                yield Record(where(), too_large() if size > limits.CONVERSATION_BYTES + _READ_BYTES else value, size)
+            return
+        except _OverLimit:
+            count += 1
+            values = None
+            yield Record(where(), too_large(), 0)
+        except (ijson.JSONError, ValueError, ArithmeticError, InvalidRequest) as error:
+            count += 1
+            yield Record(where(), MalformedJSON(f"{_explain(error)} Nothing after it was read."), 0)
+            return
+
+
+_NOT_ENDS = ("start_map", "start_array", "map_key")
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, InvalidRequest):
+        return error.message
+    report = error.args[0] if isinstance(error, ijson.JSONError) else "parse error: a number or text cannot be read"
+    # The report's other lines quote the text.
+    cause = (report.decode(errors="replace") if isinstance(report, bytes) else report).partition("\n")[0]
+    if "UTF8" in cause or isinstance(error, UnicodeError):
+        return "It is not UTF-8. Save the file as UTF-8."
+    if "premature EOF" in cause:
+        return "The file is cut short."
+    return f"It is not valid JSON: {cause.partition(': ')[2].rstrip('.')}."
+
+
+def _mended_chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Each chunk ends between tokens. That also spares the parser from scanning a long string again and again."""
+    rest, depth = stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), 0
+    while block := stream.read(max(_READ_BYTES, min(len(rest), 8 * limits.MIB))):
+        data = rest + block
+        masked = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        end = masked.rfind(b'"') if masked.count(b'"') % 2 else len(masked.rstrip(b"-NaInfity"))
+        rest = data[end:]
+        if len(rest) > limits.CONVERSATION_BYTES:
+            raise too_large()
+        if not end:
+            continue
+        pieces = masked[:end].split(b'"')
+        outside = b"".join(pieces[::2])
+        steps = memoryview(outside.translate(_BRACKETS_AS_STEPS, _NOT_BRACKETS)).cast("b")
+        depths = list(accumulate(steps, initial=depth))
+        if max(depths) > _DEEPEST:
+            raise LimitExceeded(f"It is nested more than {_DEEPEST} levels deep.")
+        depth = depths[-1]
+        has_odd_numbers = b"NaN" in outside or b"Infinity" in outside
+        yield mend_surrogates(_with_nulls(data[:end], pieces) if has_odd_numbers else data[:end])
+    if rest:
+        yield rest
+
+
+def _with_nulls(data: bytes, pieces: list[bytes]) -> bytes:
+    """`pieces` have the lengths of the stretches between `data`'s quotes; every second one is a string."""
+    mended, start = [], 0
+    for index, piece in enumerate(pieces):
+        mended.append(data[start : start + len(piece)] if index % 2 else _NOT_A_NUMBER.sub(b"null", piece))
+        start += len(piece) + 1
+    return b'"'.join(mended)

@@ -1,0 +1,89 @@
+"""Claude.ai's export: `chat_messages`, where one message holds thinking, calls and their results as blocks."""
+
+import re
+from typing import Any
+
+from chatkeep.model.errors import InvalidRequest
+from chatkeep.transfer.tree import (
+    Conversation,
+    Json,
+    Node,
+    Turns,
+    as_id,
+    as_text,
+    first_of,
+    joined,
+    mention,
+    objects_at,
+    role_of,
+    time_at,
+)
+
+_ROLES = {"human": "user", "user": "user", "assistant": "assistant", "system": "system"}
+_INLINE_THINKING = re.compile(r"<antThinking>(.*?)(?:</antThinking>|\Z)", re.DOTALL | re.IGNORECASE)
+
+
+def recognises(record: Json) -> bool:
+    return "chat_messages" in record
+
+
+def read(record: Json) -> Conversation:
+    if record["chat_messages"] is None:
+        raise InvalidRequest("chat_messages must be a list of objects.")
+    nodes: list[Node] = []
+    for message in objects_at(record, "chat_messages"):
+        parent = as_id(message.get("parent_message_uuid", nodes[-1].id if nodes else None))
+        nodes.append(Node(as_id(message.get("uuid")), parent, _messages(message), time_at(message, "created_at")))
+    return Conversation(
+        "claude",
+        nodes,
+        id=record.get("uuid"),
+        title=first_of(record, "name", "title"),
+        created_at=time_at(record, "created_at"),
+        is_linear=not any(message.get("parent_message_uuid") for message in objects_at(record, "chat_messages")),
+        current=record.get("current_leaf_message_uuid"),
+        pinned=record.get("is_starred") is True,
+    )
+
+
+def _messages(message: Json) -> list[Json]:
+    role = role_of(first_of(message, "sender", "role"), _ROLES, "sender")
+    turns = Turns(role)
+    if isinstance(message.get("content"), str):
+        blocks = [{"type": "text", "text": message["content"]}]
+    else:
+        blocks = objects_at(message, "content")
+    # `text` repeats the blocks, thinking included, so it counts only when they hold nothing.
+    if not any(first_of(block, "text", "thinking", "name", "content") for block in blocks):
+        blocks = [{"type": "text", "text": message.get("text")}]
+    for block in blocks:
+        match block.get("type"):
+            case "thinking":
+                turns.thinking(first_of(block, "thinking", "text"))
+            case "tool_use":
+                turns.call(block.get("name"), block.get("input"), block.get("id"))
+            case "tool_result":
+                turns.result(_result_text(block.get("content")), block.get("tool_use_id"), block.get("name"))
+            case _ if role == "assistant":
+                pieces = _INLINE_THINKING.split(as_text(block.get("text")))
+                for index, piece in enumerate(pieces):
+                    (turns.thinking if index % 2 else turns.text)(piece)
+            case _:
+                turns.text(block.get("text"))
+    attachments = objects_at(message, "attachments")
+    for attachment in attachments:
+        turns.attachment(attachment.get("file_name"), attachment.get("extracted_content"))
+    for file in objects_at(message, "files") or objects_at(message, "files_v2"):
+        if all(file.get("file_name") != attachment.get("file_name") for attachment in attachments):
+            turns.attachment(file.get("file_name"))
+    return turns.done()
+
+
+def _result_text(content: Any) -> Any:
+    return joined(map(_block_text, content)) if isinstance(content, list) else content
+
+
+def _block_text(block: Any) -> Any:
+    if isinstance(block, dict) and block.get("type") in ("text", "image"):
+        return block.get("text") if block["type"] == "text" else mention("Image")
+    return block  # A search hit, say, with its title and address.

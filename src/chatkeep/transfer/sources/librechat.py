@@ -1,0 +1,82 @@
+"""LibreChat's export: one conversation, flat or nested. A reply's `content` parts hold each call with its result."""
+
+from typing import Any
+
+from chatkeep.model.errors import InvalidRequest
+from chatkeep.transfer.tree import (
+    Conversation,
+    Json,
+    Node,
+    Turns,
+    as_id,
+    first_of,
+    mention,
+    object_at,
+    objects_at,
+    time_at,
+)
+
+
+def recognises(record: Json) -> bool:
+    messages = record.get("messages")
+    first = messages[0] if messages and isinstance(messages, list) else {}
+    is_flat = isinstance(first, dict) and "isCreatedByUser" in first
+    return is_flat or "messagesTree" in record or {"conversationId", "exportAt"} <= record.keys()
+
+
+def read(record: Json) -> Conversation:
+    key = "messagesTree" if record.get("messagesTree") else "messages"
+    waiting: list[tuple[Json, str | None]] = [(message, None) for message in reversed(objects_at(record, key))]
+    nodes = []
+    while waiting:
+        message, nested_in = waiting.pop()
+        node_id = as_id(message.get("messageId"))
+        parent = nested_in or as_id(message.get("parentMessageId"))
+        nodes.append(Node(node_id, parent, _messages(message), time_at(message, "createdAt"), message.get("model")))
+        waiting += [(child, node_id) for child in reversed(objects_at(message, "children"))]
+    options = object_at(record, "options")
+    return Conversation(
+        "librechat",
+        nodes,
+        id=record.get("conversationId"),
+        title=first_of(record, "title") or options.get("title"),
+        is_linear=record.get("branches") is False and not record.get("recursive"),
+        last_is_current=True,
+        system_prompt=options.get("promptPrefix"),
+    )
+
+
+def _messages(message: Json) -> list[Json]:
+    if "isCreatedByUser" not in message:
+        raise InvalidRequest("A message has no isCreatedByUser.")
+    turns = Turns("user" if message["isCreatedByUser"] else "assistant")
+    parts = objects_at(message, "content")
+    for part in parts:
+        match part.get("type"):
+            case "think":
+                turns.thinking(_value(part.get("think")))
+            case "tool_call":
+                _add_call(turns, object_at(part, "tool_call"))
+            case "image_file" | "image_url":
+                turns.text(mention("Image", object_at(part, "image_file").get("filename")))
+            case _:
+                turns.text(_value(first_of(part, "text", "error")))
+    if not any(part.get("text") for part in parts):
+        turns.text(message.get("text"))
+    for file in objects_at(message, "files"):
+        turns.attachment(file.get("filename"), file.get("text"))
+    return turns.done()
+
+
+def _add_call(turns: Turns, call: Json) -> None:
+    """Agents put a call's fields on it, and assistants under the name of its type."""
+    inner = object_at(call, "function") or object_at(call, "code_interpreter") or call
+    turns.call(
+        first_of(inner, "name") or call.get("type"), first_of(inner, "args", "arguments", "input"), call.get("id")
+    )
+    if (output := inner.get("output", inner.get("outputs"))) is not None:
+        turns.result(output, call.get("id"))
+
+
+def _value(text: Any) -> Any:
+    return text.get("value") if isinstance(text, dict) else text
