@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from typing import IO, Any, NamedTuple
 
 import ijson
@@ -17,6 +17,8 @@ from chatkeep.model.json_input import mend_surrogates
 _READ_BYTES = 64 * limits.KIB
 # LibreChat nests two levels for each message. The parser's memory grows with the square of the depth.
 _DEEPEST = 5000
+_LINES_TO_TRY = 20
+_NOT_ENDS = ("start_map", "start_array", "map_key")
 _NOT_A_NUMBER = re.compile(rb"NaN|-?Infinity")
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -76,9 +78,10 @@ def _has_a_record_a_line(stream: IO[bytes], start: bytes) -> bool:
     first = next(lines, None)
     if first is None and start.startswith(b"["):
         return False
-    following = list(islice(lines, 2))
-    # Two whole values in a row occur in no single document, so a broken first line does not mislead.
-    return bool(following) and (all(map(is_whole, following)) or is_whole(first))
+    following = [is_whole(line) for line in islice(lines, _LINES_TO_TRY)]
+    is_short = len(following) < _LINES_TO_TRY  # Nor does a document end on a line that is whole.
+    # Two whole values in a row occur in no single document, so broken lines at the start do not mislead.
+    return bool(following) and (any(map(all, pairwise([*following, is_short]))) or is_whole(first))
 
 
 def _parse_line(line: bytes | None) -> Any:
@@ -148,9 +151,6 @@ def _read_document(stream: IO[bytes], is_array: bool) -> Iterator[Record]:
             count += 1
             yield Record(where(), MalformedJSON(f"{_explain(error)} Nothing after it was read."), 0)
             return
-
-
-_NOT_ENDS = ("start_map", "start_array", "map_key")
 
 
 def _explain(error: Exception) -> str:

@@ -1,0 +1,98 @@
+"""Small exports in each program's format, and ways to look at what an import stored."""
+
+import json
+
+from tests.support.api import assistant, texts, user
+
+NOON = 1_767_268_800
+NOON_STAMP = "2026-01-01T12:00:00.000000Z"
+
+
+def node(role, text, time=NOON, content=None, **fields):
+    content = content or {"content_type": "text", "parts": [text]}
+    return {"author": {"role": role}, "create_time": time, "content": content, **fields}
+
+
+def chatgpt(*nodes, current=None, **fields):
+    """A node is (id, parent, message)."""
+    mapping = {key: {"id": key, "parent": parent, "message": message} for key, parent, message in nodes}
+    return {"id": "c1", "title": "Trains", "create_time": NOON, "mapping": mapping, "current_node": current, **fields}
+
+
+def chain(*words, **fields):
+    """A ChatGPT chat without branches, whose messages' ids are their texts."""
+    nodes = [
+        (word, words[at - 1] if at else None, node(("user", "assistant")[at % 2], word, NOON + at))
+        for at, word in enumerate(words)
+    ]
+    return chatgpt(*nodes, current=words[-1], **fields)
+
+
+def claude(*messages, **fields):
+    return {"uuid": "c1", "name": "Trains", "created_at": NOON_STAMP, "chat_messages": list(messages), **fields}
+
+
+def openwebui(current, **messages):
+    history = {"currentId": current, "messages": messages}
+    return {"id": "c1", "title": "Trains", "created_at": NOON, "chat": {"history": history, "messages": []}}
+
+
+def libre(message_id, is_user, text="", **fields):
+    return {"messageId": message_id, "isCreatedByUser": is_user, "text": text, **fields}
+
+
+def librechat(**fields):
+    return {"conversationId": "c1", "title": "Trains", "exportAt": "20:33:31 GMT", "branches": True, **fields}
+
+
+def sharegpt(*turns, **fields):
+    return {"conversations": [{"from": who, "value": value} for who, value in turns], **fields}
+
+
+def lines(*records):
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+# The same exchange in every format.
+QUESTION, ANSWER = "Tog til Tromsø?", "Nei 🚆"
+EXCHANGES = {
+    "chatgpt": chain(QUESTION, ANSWER),
+    "claude": claude(
+        {"uuid": "q", "sender": "human", "text": QUESTION, "created_at": NOON_STAMP},
+        {"uuid": "a", "sender": "assistant", "text": ANSWER, "created_at": NOON_STAMP},
+    ),
+    "openwebui": openwebui(
+        "a",
+        q={"role": "user", "content": QUESTION, "timestamp": NOON},
+        a={"role": "assistant", "content": ANSWER, "parentId": "q", "timestamp": NOON},
+    ),
+    "librechat": librechat(
+        messages=[libre("q", True, QUESTION, createdAt=NOON_STAMP), libre("a", False, ANSWER, parentMessageId="q")]
+    ),
+    "sharegpt": sharegpt(("human", QUESTION), ("gpt", ANSWER)),
+    "fine-tuning": {"messages": [user(QUESTION), assistant(ANSWER)]},
+    "messages": [user(QUESTION), assistant(ANSWER)],
+    "langchain": [{"type": "human", "data": {"content": QUESTION}}, {"type": "ai", "data": {"content": ANSWER}}],
+}
+
+
+def only_chat(owner):
+    [session] = owner.sessions()
+    return owner.session(session["id"], create=False)
+
+
+def messages_of(owner):
+    return [entry["message"] for entry in only_chat(owner).messages()]
+
+
+def branches_of(owner):
+    """The texts on each session's current branch."""
+    return sorted(texts(owner.session(session["id"]).messages()) for session in owner.sessions())
+
+
+def counts(report):
+    return {key: report[key] for key in ("created", "updated", "unchanged", "empty") if report[key]}
+
+
+def causes(report):
+    return [f"{failure['where']}: {failure['cause']}" for failure in report["failures"]]
