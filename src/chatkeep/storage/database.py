@@ -1,7 +1,7 @@
 """The interface that operations are written against, once for both databases.
 
 SQL is written in PostgreSQL's spelling, with `$1` parameters. The SQLite engine translates the few
-forms that SQLite lacks: `$1`, `= ANY($1)`, `BYTEA` and row locks.
+forms that SQLite lacks: `$1`, `= ANY($1)`, `BYTEA`, `strpos` and row locks.
 """
 
 from abc import ABC, abstractmethod

@@ -188,7 +188,9 @@ class _Finder:
             chosen = sorted(ceilings, key=ceilings.__getitem__, reverse=True)[:width]
             unopened = [segments[segment] for segment in chosen if segment not in unread]
             unread |= await propose(tx, sources.owner_id, unopened, self._lookups)
-            is_first_read = width == _FIRST_SEGMENTS
+            is_first_read, width = width == _FIRST_SEGMENTS, _SEGMENTS_PER_READ
+            if is_first_read and sum(map(len, unread.values())) < depth:
+                continue  # Too few for a page, so they are read with those of the next segments.
             offering = [segment for segment in chosen if unread[segment]]
             count = depth + 1 if is_first_read else _KEYS_PER_READ // max(len(offering), _FIRST_SEGMENTS)
             keys = await read_keys(tx, sources.owner_id, {segment: unread[segment][:count] for segment in offering})
@@ -199,5 +201,4 @@ class _Finder:
                     ceilings[segment] = keys[segment][-1]
                 else:
                     del ceilings[segment]
-            width = _SEGMENTS_PER_READ
             await self._pace.rest_if_due()

@@ -172,30 +172,38 @@ async def propose(
     by_id = {segment.id: segment for segment in segments}
     proposed = {segment.id: segment.documents for segment in by_id.values() if segment.needs_scanning or not lookups}
     if usable := [segment for segment in by_id if segment not in proposed]:
-        bounds = [bound for term, is_prefix in lookups for bound in (term, term + _LAST_CHARACTER * is_prefix)]
-        for segment, *pages in await tx.fetch(_pages_sql(len(lookups)), owner_id, usable, *bounds):
+        args = [
+            arg
+            for lookup in lookups
+            for arg in (lookup.term, lookup.term + _LAST_CHARACTER * lookup.is_prefix, _line_start(lookup))
+        ]
+        for segment, *pages in await tx.fetch(_pages_sql(len(lookups)), owner_id, usable, *args):
             found = _with_all_terms(lookups, pages).union(by_id[segment].unindexed)
             proposed[segment] = "".join(sorted(found))
     return proposed
 
 
+def _line_start(lookup: Lookup) -> str:
+    return f"\n{lookup.term}" if lookup.is_prefix else f"\n{lookup.term}\t"
+
+
 @functools.cache
 def _pages_sql(lookups: int) -> str:
-    """For each range of terms, the pages that end inside it, and the one after them."""
+    """For each range of terms, the pages that end inside it, and the one after them if it has any."""
     pages = "FROM search_pages WHERE segment = search_segments.id AND last_term >="
     columns = ", ".join(
         f"(SELECT string_agg(body, '') {pages} ${low} AND last_term < ${low + 1}), "
-        f"(SELECT body {pages} ${low + 1} ORDER BY last_term LIMIT 1)"
-        for low in range(3, 3 + 2 * lookups, 2)
+        f"(SELECT CASE WHEN strpos(body, ${low + 2}) > 0 THEN body END {pages} ${low + 1} ORDER BY last_term LIMIT 1)"
+        for low in range(3, 3 + 3 * lookups, 3)
     )
     return f"SELECT id, {columns} FROM search_segments WHERE owner + 0 = $1 AND id = ANY($2)"
 
 
 def _with_all_terms(lookups: Sequence[Lookup], pages: Sequence[str | None]) -> set[str]:
     postings = []
-    for number, (term, is_prefix) in enumerate(lookups):
+    for number, lookup in enumerate(lookups):
         lines = (pages[2 * number] or "") + (pages[2 * number + 1] or "")
-        starts = lines.split(f"\n{term}" if is_prefix else f"\n{term}\t")[1:]
+        starts = lines.split(_line_start(lookup))[1:]
         if not starts:
             return set()
         postings.append("".join(start.partition("\n")[0].rpartition("\t")[2] for start in starts))
