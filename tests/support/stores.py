@@ -13,6 +13,7 @@ from chatkeep.history.keys import create_key
 from chatkeep.history.records import add_metric, put_diagram
 from chatkeep.history.sessions import create_session
 from chatkeep.maintenance.checking import find_problems
+from chatkeep.maintenance.upkeep import update_index
 from chatkeep.model.callers import ALL_SCOPES, Owner
 from chatkeep.model.checkpoints import CheckpointUpdate
 from chatkeep.model.records import Diagram, NewMetric
@@ -66,6 +67,7 @@ async def add_full_session(db, owner, word, messages=3):
     await add_metric(db, owner, word, request(NewMetric, type=word, data={word: word}, message_id=f"{word}-0"))
     await put_diagram(db, owner, word, Diagram(word, word))
     await save_update(db, owner, word, request(CheckpointUpdate, **checkpoint_update(word)))
+    await update_index(db)
     return session
 
 
