@@ -92,7 +92,7 @@ def test_bad_request_has_a_stable_code(api, path, content, status, code, param):
 @pytest.mark.parametrize(
     "path",
     [
-        "/",
+        "/none",
         "/v1/none",
         "/v1/sessions/",
         "/chat-history",

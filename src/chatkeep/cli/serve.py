@@ -8,6 +8,7 @@ import typer
 
 from chatkeep.cli.options import DEFAULT_DB, Db, parse_duration, with_store
 from chatkeep.history.keys import create_key
+from chatkeep.history.sign_ins import LINK_MINUTES, make_link
 from chatkeep.model.callers import ALL_SCOPES, DEFAULT_APP
 from chatkeep.server.settings import JwtSettings, Settings
 from chatkeep.storage import Database
@@ -96,6 +97,8 @@ async def _announce(store: Database, address: str) -> None:
         lines += [
             f'\nHere is a key for the user "{_FIRST_USER}". It is shown only this once:\n\n  {key}',
             f'\nTry it:\n\n  curl -H "Authorization: Bearer {key}" {address}/v1/sessions\n',
+            f"Or open the web page. This link signs you in once, within {LINK_MINUTES} minutes:\n",
+            f"  {address}/web/sign-in?code={await make_link(store, key)}\n",
         ]
     print("\n".join(lines), flush=True)
 

@@ -115,12 +115,16 @@ async def mint_token(
 
 
 async def verify_key(db: Database, secret: str) -> Grant:
+    return await grant_of_hash(db, hash_secret(secret))
+
+
+async def grant_of_hash(db: Database, key_hash: str) -> Grant:
     rows = await db.fetch(
         "SELECT keys.id, keys.kind, keys.user_name, keys.scopes, keys.expires_at, "
         "coalesce(keys.revoked_at, minter.revoked_at), key_apps.app "
         "FROM keys JOIN key_apps ON key_apps.key_id = keys.id "
         "LEFT JOIN keys AS minter ON minter.id = keys.minted_by WHERE keys.hash = $1",
-        _hash(secret),
+        key_hash,
     )
     if not rows:
         raise Unauthenticated("This key is not known. Make one with `chatkeep keys create`.")
@@ -150,7 +154,7 @@ async def revoke_key(db: Database, id_or_secret: str) -> str:
         row = await tx.fetch_one(
             "UPDATE keys SET revoked_at = coalesce(revoked_at, $3) WHERE id = $1 OR hash = $2 RETURNING id",
             id_or_secret,
-            _hash(id_or_secret),
+            hash_secret(id_or_secret),
             times.now(),
         )
         if row is None:
@@ -178,7 +182,7 @@ async def _insert(tx: Transaction, key: Key, secret: str, minted_by: str | None)
         "INSERT INTO keys (id, hash, kind, user_name, scopes, minted_by, created_at, expires_at) "
         "VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
         key.id,
-        _hash(secret),
+        hash_secret(secret),
         key.kind,
         key.user,
         " ".join(key.scopes),
@@ -193,7 +197,7 @@ def _new_key_id() -> str:
     return KEY_PREFIX + secrets.token_hex(8)
 
 
-def _hash(secret: str) -> str:
+def hash_secret(secret: str) -> str:
     # A secret has 192 random bits, so a slow hash would add nothing. The prefix lets the algorithm change.
     return "sha256:" + hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 

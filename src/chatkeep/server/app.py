@@ -1,6 +1,7 @@
 """The server as an ASGI app."""
 
 import contextlib
+import functools
 import os
 from collections.abc import AsyncIterator
 from typing import Any
@@ -11,6 +12,7 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from chatkeep.api.endpoints import Endpoint
+from chatkeep.server import web
 from chatkeep.server.dispatch import Dispatcher
 from chatkeep.server.routes import all_endpoints
 from chatkeep.server.service import Service
@@ -39,6 +41,12 @@ class App:
                 expose_headers=["X-Request-Id", "Retry-After"],
             )
 
+    @functools.cached_property
+    def _page(self) -> ASGIApp:
+        from chatkeep.server.web.app import page_app  # Loads Jinja2 and the Markdown parser.
+
+        return page_app(self._service)
+
     @contextlib.asynccontextmanager
     async def lifespan(self, host: object = None) -> AsyncIterator[None]:
         """Open the store, and close it afterwards. An app that mounts this one can use it as its own."""
@@ -57,6 +65,9 @@ class App:
             path = scope["raw_path"].decode("latin-1") if scope.get("raw_path") else quote(scope["path"])
             root_path = _as_sent(scope["root_path"], path) if scope.get("root_path") else ""
             scope = {**scope, "path": path, "root_path": root_path, "path_params": {}}
+            if web.serves(path.removeprefix(root_path)):
+                await self._page(scope, receive, send)
+                return
         await self._entrance(scope, receive, send)
 
 

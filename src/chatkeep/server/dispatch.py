@@ -55,7 +55,7 @@ class Dispatcher:
                 raise self._no_endpoint()
             response = await self._admit(endpoint, scope, headers, receive)
         except Exception as failure:
-            error = _as_reportable(failure, request_id)
+            error = as_reportable(failure, request_id)
             api = endpoint.api if endpoint else api_of_path(scope["path"].removeprefix(scope.get("root_path", "")))
             response, error_code = self._refusal(api, error), error.code
         response.raw_headers += ((b"x-request-id", request_id.encode()), _NO_STORE)
@@ -131,7 +131,7 @@ def _as_response(answer: object, endpoint: Endpoint) -> Response:
     return answer if isinstance(answer, Response) else json_response(answer, endpoint.status)
 
 
-def _as_reportable(failure: Exception, request_id: str) -> ChatkeepError:
+def as_reportable(failure: Exception, request_id: str) -> ChatkeepError:
     """A fault of ours is described in the log. The caller gets only the id to find it by."""
     if isinstance(failure, ChatkeepError) and failure.status != 500:
         return failure

@@ -1,0 +1,129 @@
+"""Untrusted text as safe HTML, at a bounded cost. Nothing else in the page marks text as safe."""
+
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup, escape
+
+SHOWN_CHARACTERS = 32_000
+_PAGE_CHARACTERS = 1_000_000
+_PAGE_SECONDS = 1.0
+_SHORTEST_CUT = 500
+_TABLE_CELLS = 20_000
+
+_DATA_IMAGE = r"data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]++"
+_MARKDOWN_IMAGE = re.compile(rf"!\[[^\[\]\n]*+\]\(({_DATA_IMAGE})\)")
+_LINK = Markup('<a href="{}" target="_blank" rel="noopener noreferrer">')
+_KEYWORDS = (
+    "and|as|async|await|break|case|catch|class|const|continue|def|default|do|done|elif|else|enum|except|export|"
+    "false|False|fi|finally|fn|for|from|func|function|if|impl|import|in|interface|is|lambda|let|match|new|nil|None|"
+    "not|null|or|package|private|pub|public|raise|return|static|struct|switch|then|throw|true|True|try|type|use|var|"
+    "void|while|with|yield|SELECT|FROM|WHERE|JOIN|ON|GROUP|ORDER|BY|LIMIT|INSERT|INTO|VALUES|UPDATE|SET|DELETE|AND|OR"
+)
+_COMMENTS = {
+    r"(?<!\S)#.*+": "python py sh bash shell console zsh ruby yaml yml toml r perl dockerfile",
+    r"//.*+|/\*(?:[^*]|\*(?!/))*+(?:\*/)?": "js javascript jsx ts typescript tsx java c cpp csharp go rust php swift "
+    "kotlin css json",
+    r"--.*+": "sql lua",
+}
+# A full lexer's patterns can backtrack for minutes while they hold the interpreter's lock. These never backtrack.
+_SCANNERS = {
+    language: re.compile(
+        rf"(?P<comment>{comment})|(?P<name>\"(?:[^\"\\\n]|\\.)*+\"(?=:))"
+        r"""|(?P<string>"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?)"""
+        rf"|(?P<number>\b\d[\w.]*+)|(?P<keyword>\b(?:{_KEYWORDS})\b)"
+    )
+    for comment, languages in _COMMENTS.items()
+    for language in languages.split()
+}
+
+
+def code_block(code: str, language: str) -> Markup:
+    pieces, end = [], 0
+    scanner = _SCANNERS.get(language.lower())
+    for found in scanner.finditer(code) if scanner else ():
+        pieces.append(f'{escape(code[end : found.start()])}<span class="{found.lastgroup}">{escape(found[0])}</span>')
+        end = found.end()
+    return Markup(
+        '<div class="code"><div class="bar"><span>{}</span><button type="button" data-copy>Copy</button></div>'
+        '<pre tabindex="0"><code>{}{}</code></pre></div>'
+    ).format(language[:30], Markup("".join(pieces)), code[end:])
+
+
+def image(url: str) -> Markup:
+    """A remote image is only a link, so the browser fetches nothing unasked."""
+    if re.fullmatch(_DATA_IMAGE, url):
+        return Markup('<img src="{}" alt="An image in this message">').format(url)
+    if _is_web_link(url):
+        return _LINK.format(url) + Markup("Remote image: {}</a>").format(url[:100])
+    return Markup('<span class="note">An image that cannot be shown</span>')
+
+
+def _is_web_link(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://", "mailto:"))
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:  # noqa: N802
+        return _is_web_link(url) or bool(re.fullmatch(_DATA_IMAGE, url))
+
+
+def _render_token(renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    token = tokens[index]
+    if token.type == "image":
+        return image(str(token.attrs["src"]))
+    if token.type == "link_open":
+        return _LINK.format(token.attrs["href"])
+    if token.type in ("th_open", "td_open"):  # The policy forbids the style attribute that aligns a cell.
+        return Markup('<{} class="{}">').format(token.tag, str(token.attrs.get("style", "")).partition(":")[2])
+    return code_block(token.content.removesuffix("\n"), token.info.strip().partition(" ")[0])
+
+
+def _render_as_str(*arguments: Any) -> str:
+    return "".join([_render_token(*arguments), ""])  # Markup would escape the HTML that it is added to.
+
+
+# References are off because one long address, cited many times, multiplies the output.
+_parser = _Parser("js-default", {"breaks": True, "maxNesting": 20}).disable("reference")
+for _rule in ("image", "link_open", "th_open", "td_open", "fence", "code_block"):
+    _parser.add_render_rule(_rule, _render_as_str)
+
+
+class Typesetter:
+    """Sets one page's texts. Once the page has used its share, the rest is plain and short."""
+
+    def __init__(self) -> None:
+        self._characters_left = _PAGE_CHARACTERS
+        self._deadline = time.thread_time() + _PAGE_SECONDS
+
+    def prose(self, text: str) -> Markup:
+        images: list[str] = []
+        if len(text) > SHOWN_CHARACTERS:  # Often only because of the images in it.
+            pieces = _MARKDOWN_IMAGE.split(text, 20)
+            text, images = "".join(pieces[::2]), pieces[1::2]
+        text, note = self._cut(text)
+        lines = text.splitlines()
+        cells = len(lines) * max((line.count("|") for line in lines), default=0)
+        if self._is_late or cells > _TABLE_CELLS:
+            html = Markup('<p class="plain">{}</p>').format(text)
+        else:
+            html = Markup(_parser.render(text))
+        return html + note + Markup().join(map(image, images))
+
+    def code(self, text: str, language: str) -> Markup:
+        text, note = self._cut(text)
+        return code_block(text, "" if self._is_late else language) + note
+
+    @property
+    def _is_late(self) -> bool:
+        return time.thread_time() > self._deadline
+
+    def _cut(self, text: str) -> tuple[str, Markup]:
+        shown = text[: max(min(SHOWN_CHARACTERS, self._characters_left), _SHORTEST_CUT)]
+        self._characters_left -= len(shown)
+        note = Markup('<p class="note">{:,} more characters are in the JSON.</p>').format(len(text) - len(shown))
+        return shown, note if len(shown) < len(text) else Markup()
