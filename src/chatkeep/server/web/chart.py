@@ -31,7 +31,7 @@ class Turn(NamedTuple):
 def chart_of(metric_data: list[bytes]) -> list[Turn]:
     turns = []
     for data in metric_data:
-        with contextlib.suppress(msgspec.ValidationError):  # A metric's data is free, so this is another kind.
+        with contextlib.suppress(msgspec.DecodeError):  # A metric's data is free, so this is another kind.
             measured = msgspec.json.decode(data, type=_Measured)
             usage = measured.usage or measured
             tokens_in = usage.input_tokens or usage.prompt_tokens

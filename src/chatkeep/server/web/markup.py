@@ -1,15 +1,17 @@
 """Untrusted text as safe HTML, at a bounded cost. Nothing else in the page marks text as safe."""
 
+import contextlib
 import re
 import time
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-SHOWN_CHARACTERS = 32_000
+_SHOWN_CHARACTERS = 32_000
 _PAGE_CHARACTERS = 1_000_000
 _PAGE_SECONDS = 1.0
 _SHORTEST_CUT = 500
@@ -84,7 +86,7 @@ def _render_token(renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -
 
 
 def _render_as_str(*arguments: Any) -> str:
-    return "".join([_render_token(*arguments), ""])  # Markup would escape the HTML that it is added to.
+    return str.__str__(_render_token(*arguments))  # Markup would escape the HTML that it is added to.
 
 
 # References are off because one long address, cited many times, multiplies the output.
@@ -102,7 +104,7 @@ class Typesetter:
 
     def prose(self, text: str) -> Markup:
         images: list[str] = []
-        if len(text) > SHOWN_CHARACTERS:  # Often only because of the images in it.
+        if len(text) > _SHOWN_CHARACTERS:  # Often only because of the images in it.
             pieces = _MARKDOWN_IMAGE.split(text, 20)
             text, images = "".join(pieces[::2]), pieces[1::2]
         text, note = self._cut(text)
@@ -114,16 +116,21 @@ class Typesetter:
             html = Markup(_parser.render(text))
         return html + note + Markup().join(map(image, images))
 
-    def code(self, text: str, language: str) -> Markup:
+    def data(self, text: str) -> Markup:
+        """JSON is indented and highlighted."""
+        language = ""
+        if len(text) <= _SHOWN_CHARACTERS and not self._is_late:
+            with contextlib.suppress(msgspec.DecodeError, RecursionError):
+                text, language = msgspec.json.format(text), "json"
         text, note = self._cut(text)
-        return code_block(text, "" if self._is_late else language) + note
+        return code_block(text, language) + note
 
     @property
     def _is_late(self) -> bool:
         return time.thread_time() > self._deadline
 
     def _cut(self, text: str) -> tuple[str, Markup]:
-        shown = text[: max(min(SHOWN_CHARACTERS, self._characters_left), _SHORTEST_CUT)]
+        shown = text[: max(min(_SHOWN_CHARACTERS, self._characters_left), _SHORTEST_CUT)]
         self._characters_left -= len(shown)
         note = Markup('<p class="note">{:,} more characters are in the JSON.</p>').format(len(text) - len(shown))
         return shown, note if len(shown) < len(text) else Markup()

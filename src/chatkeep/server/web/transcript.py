@@ -11,9 +11,10 @@ from chatkeep.formats.chat import ChatMessage, Content, answered_call_id, as_fun
 from chatkeep.formats.transcript import check_as_chat
 from chatkeep.history.browsing import Window
 from chatkeep.model.entries import Entry
-from chatkeep.server.web.markup import SHOWN_CHARACTERS, Typesetter, image
+from chatkeep.server.web.markup import Typesetter, image
 
 _MOST_PARTS = 100
+_MOST_PART_VALUES = 10_000
 _RESULT_ROLES = ("tool", "function")
 
 
@@ -41,14 +42,14 @@ class Layout(NamedTuple):
 
 
 def lay_out(window: Window, at: str | None) -> Layout:
-    parsed = [(entry, check_as_chat(entry.format, entry.message, "message")) for entry in window.entries]
+    parsed = [(entry, _as_chat(entry)) for entry in window.entries]
     parsed = _without_split_calls(parsed, window, at)
     typesetter = Typesetter()
     messages: list[Message] = []
     waiting: dict[str | None, ToolUse] = {}
     for entry, chat in parsed:
         if chat is None:
-            messages.append(Message(entry, "item", _data(typesetter, bytes(entry.message).decode())))
+            messages.append(Message(entry, "item", typesetter.data(bytes(entry.message).decode())))
             continue
         is_result = chat.role in _RESULT_ROLES
         message = Message(entry, "tool" if is_result else chat.role, _body(typesetter, chat.content, is_result))
@@ -60,13 +61,19 @@ def lay_out(window: Window, at: str | None) -> Layout:
         functions = [(call.id, as_function(call)) for call in calls[:_MOST_PARTS]]
         for call_id, function in [*functions, *([(None, chat.function_call)] if chat.function_call else [])]:
             waiting[call_id] = ToolUse(
-                function.name[:200], function.arguments[:200], _data(typesetter, function.arguments)
+                function.name[:200], function.arguments[:200], typesetter.data(function.arguments)
             )
             message.calls.append(waiting[call_id])
         message.hidden_calls = len(calls) - len(functions)
         messages.append(message)
     before = parsed[0][0].seq if window.has_older else None
     return Layout(messages, before, parsed[-1][0].seq if window.has_newer else None)
+
+
+def _as_chat(entry: Entry) -> ChatMessage | None:
+    if entry.format == "chat":  # Checked when it was stored, which takes long for a message of many parts.
+        return msgspec.json.decode(entry.message, type=ChatMessage)
+    return check_as_chat(entry.format, entry.message, "message")
 
 
 def _without_split_calls(
@@ -87,7 +94,7 @@ def _body(typesetter: Typesetter, content: Content, is_result: bool) -> Markup:
     def words(text: str) -> Markup:
         if not text:
             return Markup()
-        return _data(typesetter, text) if is_result else typesetter.prose(text)
+        return typesetter.data(text) if is_result else typesetter.prose(text)
 
     if not isinstance(content, list):
         return words(content or "")
@@ -104,8 +111,9 @@ def _body(typesetter: Typesetter, content: Content, is_result: bool) -> Markup:
 
 def _other_part(typesetter: Typesetter, raw: bytes) -> Markup:
     part: Any = None
-    with contextlib.suppress(msgspec.ValidationError):  # A number too large for Python is still valid JSON.
-        part = msgspec.json.decode(raw)
+    if raw.count(b",") < _MOST_PART_VALUES:
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):  # Valid JSON can be too much for Python.
+            part = msgspec.json.decode(raw)
     match part:
         case "" | {"text": ""}:
             return Markup()
@@ -120,14 +128,7 @@ def _other_part(typesetter: Typesetter, raw: bytes) -> Markup:
         case {"thinking": str(text)} | {"reasoning": str(text)} | {"text": str(text)}:
             label, html = "Thinking", typesetter.prose(text)
         case {"type": str(label)}:
-            html = _data(typesetter, raw.decode())
+            html = typesetter.data(raw.decode())
         case _:
-            label, html = "Part", _data(typesetter, raw.decode())
+            label, html = "Part", typesetter.data(raw.decode())
     return Markup('<details class="fold"><summary><b>{}</b></summary><div>{}</div></details>').format(label[:50], html)
-
-
-def _data(typesetter: Typesetter, text: str) -> Markup:
-    if len(text) <= SHOWN_CHARACTERS:
-        with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            return typesetter.code(msgspec.json.format(text), "json")
-    return typesetter.code(text, "")

@@ -1,0 +1,196 @@
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from chatkeep.model.callers import Scope
+from tests.support.api import (
+    add_metric,
+    append,
+    assistant,
+    body,
+    change,
+    create,
+    entry,
+    named,
+    session,
+    tool_call,
+    user,
+)
+from tests.support.servers import Server
+from tests.web.support import PIXEL, enter_key, new_key
+
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """A browser cannot tell the databases apart. The tests over HTTP run on both."""
+    with Server(tmp_path_factory.mktemp("web") / "store.db") as running:
+        yield running
+
+
+def show(page, server, path):
+    page.goto(f"{server.url}/web/sessions/{path}")
+
+
+def press(page, name, role="button"):
+    with page.expect_navigation():
+        page.get_by_role(role, name=name, exact=True).click()
+
+
+def act(page, name):
+    page.get_by_text("Actions").click()
+    press(page, name)
+
+
+def test_the_first_link_signs_in_once_and_an_empty_store_says_what_to_do(tab, server):
+    [link] = re.findall(r"http\S+code=\w+", server.output)
+    tab.goto(link)
+    press(tab, "Continue")
+    expect(tab.locator(".code")).to_contain_text(f"curl {server.url}/v1/sessions")
+    press(tab, "Sign out")
+    tab.goto(link)
+    press(tab, "Continue")
+    expect(tab.get_by_role("alert")).to_contain_text("has been used")
+
+
+def test_a_service_key_picks_a_user(tab, server):
+    create(server.as_user("ann"), title="Ann's trip")
+    enter_key(tab, server.url, server.service_key)
+    press(tab, "ann", "link")
+    press(tab, "Ann's trip", "link")
+    act(tab, "Pin")
+    expect(tab.locator("#sessions h2")).to_have_text(["Pinned"])
+
+
+def test_the_sidebar_groups_by_local_day_filters_and_loads_on_scroll(page, api):
+    for number in range(60):
+        create(api, title=f"Old {number}", created_at="2024-03-01T20:00:00Z")
+    change(api, create(api, title="Kept", created_at="2020-01-01T00:00:00Z")["id"], pinned=True)
+    create(api, project="rail", messages=[user("Opening words"), assistant("Reply")])
+    page.reload()
+    page.get_by_role("link", name="Old 11").scroll_into_view_if_needed()
+    expect(page.locator(".session")).to_have_count(62)
+    expect(page.locator("#sessions h2")).to_have_text(["Pinned", "Today", "2 Mar 2024"])
+    page.locator(".projects summary").click()
+    press(page, "rail", "link")
+    expect(page.locator(".session")).to_have_text(["Opening words"])
+
+
+def test_a_transcript_shows_markdown_code_images_tools_times_json_and_a_chart(page, api, server):
+    picture = user([{"type": "image_url", "image_url": {"url": PIXEL}}])
+    messages = [
+        entry(picture, created_at="2024-03-01T20:00:00Z"),
+        {"role": "assistant", "tool_calls": [tool_call("c")]},
+        {"role": "tool", "tool_call_id": "c", "content": '{"leaves": "08:02"}'},
+        assistant("**Done**\n\n|a|\n|-:|\n|1|\n\n```python\nreturn 1 < 2\n```"),
+    ]
+    create(api, "s", messages=messages)
+    add_metric(api, "s", "usage", {"usage": {"prompt_tokens": 1200, "completion_tokens": 30}, "latency_ms": 800})
+    add_metric(api, "s", "odd", {"latency_ms": "slow"})
+    show(page, server, "s")
+    expect(page.locator("article img")).to_have_js_property("naturalWidth", 1)
+    expect(page.locator("time").first).to_have_text("2 Mar 2024, 05:00")
+    expect(page.locator("strong, .prose .keyword, td.right")).to_have_text(["Done", "1", "return"])
+    expect(page.locator("figcaption b")).to_have_text(["1,200 in · 30 out", "up to 800 ms"])
+    page.get_by_role("button", name="Copy").click()
+    expect(page.get_by_role("status")).to_have_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == "return 1 < 2"
+    expect(page.get_by_text("08:02")).to_be_hidden()
+    page.get_by_text("find_train").click()
+    expect(page.get_by_text("08:02")).to_be_visible()
+    page.get_by_role("link", name="JSON").last.click()
+    expect(page.locator(".raw")).to_contain_text('"seq": 4')
+
+
+def test_a_long_session_opens_at_its_end_or_at_a_message_and_loads_on_scroll(page, api, server):
+    names = [f"m{number}" for number in range(130)]
+    create(api, "s", messages=named(*names))
+    for query, first_seen, edge in (("", "m129", "[data-older]"), ("?at=m5", "m5", "#messages .more")):
+        show(page, server, f"s{query}")
+        expect(page.get_by_text(first_seen, exact=True)).to_be_in_viewport()
+        for _ in range(2):
+            count = page.locator("article").count()
+            page.eval_on_selector(edge, "button => button.scrollIntoView()")
+            expect(page.locator("article")).not_to_have_count(count)
+        expect(page.locator(".prose")).to_have_text(names)
+
+
+def test_another_branch_can_be_read_and_then_made_current(page, api, server):
+    create(api, "s", messages=named("question", "first", "more"))
+    append(api, "s", *named("second"), parent_id="question")
+    show(page, server, "s")
+    press(page, "Previous branch", "link")
+    expect(page.locator(".prose")).to_have_text(["question", "first", "more"])
+    assert session(api, "s")["head_id"] == "second"
+    press(page, "Make it current")
+    assert session(api, "s")["head_id"] == "more"
+
+
+def test_a_session_is_archived_forked_restarted_and_deleted(page, api, server):
+    create(api, "a/b", messages=named("question", "answer"))
+    show(page, server, "a%2Fb")
+    act(page, "Archive")
+    expect(page.locator(".session")).to_have_count(0)
+    press(page, "Archived", "link")
+    press(page, "question", "link")
+    act(page, "Fork")
+    expect(page.locator(".prose")).to_have_text(["question", "answer"])
+    act(page, "New chat from the opening message")
+    expect(page.locator(".prose")).to_have_text(["question"])
+    page.get_by_text("Actions").click()
+    page.get_by_role("button", name="Delete").click()
+    assert len(body(api.get("/v1/sessions"))["data"]) == 3
+    press(page, "Delete for good")
+    assert [one["message_count"] for one in body(api.get("/v1/sessions"))["data"]] == [2, 2]
+
+
+def test_a_session_is_opened_and_renamed_by_keyboard_alone(page, api):
+    create(api, "s")
+    page.reload()
+    for keys in ("j Enter", "Shift+Tab Enter Tab Enter ControlOrMeta+a O k Enter"):
+        with page.expect_navigation():
+            for one in keys.split():
+                page.keyboard.press(one)
+    assert session(api, "s")["title"] == "Ok"
+
+
+def test_a_phone_shows_the_list_or_the_conversation(page, api):
+    create(api, title="Wide", messages=[assistant("x" * 500 + "\n```\n" + "y" * 500)])
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.reload()
+    press(page, "Wide", "link")
+    expect(page.locator("aside")).to_be_hidden()
+    assert page.eval_on_selector_all("html, #content", "all => all.map(one => one.scrollWidth <= 360)") == [True] * 2
+    press(page, "All conversations", "link")
+    expect(page.locator("aside")).to_be_visible()
+
+
+def test_a_read_only_key_sees_no_controls(tab, server):
+    create(server.as_user("reader"), "s", messages=named("question"))
+    enter_key(tab, server.url, new_key(server, "reader", [Scope.READ]))
+    show(tab, server, "s")
+    expect(tab.locator("form, dialog, #actions")).to_have_text(["Sign out"])
+
+
+def test_hostile_text_runs_no_script_and_fetches_nothing(page, api, server):
+    elsewhere = f"http://localhost:{server.port}/health"  # Another origin, and still this test's own server.
+    tags = f'"\'></title></pre><script>ran=1</script><img src="{elsewhere}" onerror="ran=1">'
+    markdown = f"{tags}\n\n![a]({elsewhere}) [b](javascript:ran=1) ![c](data:image/svg+xml,x)\n```{tags}\n{tags}\n```"
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in (elsewhere, "javascript:ran=1", PIXEL + tags)]
+    messages = [
+        entry(user(markdown), id=tags),
+        user([*parts, {"type": tags}]),
+        {"role": "assistant", "tool_calls": [tool_call(tags, tags, tags)]},
+        {"role": "tool", "tool_call_id": tags, "content": markdown},
+    ]
+    create(api, tags, title=tags, project=tags, messages=messages)
+    page.reload()
+    press(page, tags, "link")
+    page.locator(".call summary").click()
+    page.get_by_role("link", name="JSON").first.click()
+    expect(page.locator(".raw")).to_contain_text("<script>")
+    expect(page.locator("h1")).to_have_text(tags)
+    expect(page.locator("body script, main img, [onerror], [href^=javascript]")).to_have_count(0)
+    assert page.evaluate("window.ran") is None
