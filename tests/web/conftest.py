@@ -26,7 +26,9 @@ def api(server, key):
 @pytest.fixture
 def tab(browser, server):
     """Fails its test on a script error, a breach of the policy, or a request to another origin."""
-    context = browser.new_context(timezone_id="Asia/Tokyo", locale="en-GB", permissions=["clipboard-read"])
+    context = browser.new_context(
+        timezone_id="Asia/Tokyo", locale="en-GB", permissions=["clipboard-read", "clipboard-write"]
+    )
     page, trouble = context.new_page(), []
     context.on("request", lambda sent: sent.url.startswith((f"{server.url}/", "data:")) or trouble.append(sent.url))
     page.on("pageerror", lambda error: trouble.append(error))

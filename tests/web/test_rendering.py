@@ -51,7 +51,7 @@ def test_other_formats_are_shown(api, client):
         {"type": "function_call", "call_id": "c", "name": "find_train", "arguments": "{}"},
         {"type": "function_call_output", "call_id": "c", "output": "platform nine"},
     ]
-    human = entry({"type": "human", "content": "asked"}, format="langchain")
+    human = entry({"type": "human", "data": {"content": "asked"}}, format="langchain")
     create(api, "s", messages=[human, *(entry(item, format="responses") for item in items)])
     text = client.get("/web/sessions/s").text
     assert text.count("<article") == 3 and all(word in text for word in ("asked", "pondered", "platform nine"))
