@@ -15,6 +15,11 @@ def any_length(request, monkeypatch):
         monkeypatch.setattr(parts, "BATCH_ITEMS", 1)
 
 
+def reworded(export, key, message):
+    export["mapping"][key]["message"] = message
+    return export
+
+
 def test_a_rerun_adds_nothing(alice, save):
     paths = [save(export) for name, export in EXCHANGES.items() if name != "messages"]
     assert counts(alice.import_files(paths)) == {"created": 7}
@@ -69,9 +74,8 @@ def test_a_rerun_leaves_the_branch_that_was_chosen_here(alice, save, any_length)
 
 
 def test_a_message_that_changed_at_its_source_is_counted_and_the_stored_one_stays(alice, save):
-    export = chain("a", "b")
-    alice.import_files(save(export))
-    export["mapping"]["b"]["message"] = node("assistant", "redacted")
+    alice.import_files(save(chain("a", "b")))
+    export = reworded(chain("a", "b"), "b", node("assistant", "redacted"))
     assert alice.import_files(save(export))["messages_differing"] == 1
     assert branches_of(alice) == [["a", "b"]]
 
@@ -83,10 +87,18 @@ def test_a_message_that_changed_at_its_source_is_counted_and_the_stored_one_stay
         (chain("a", "b"), chain("x", "y")),
         (chain("a", "b"), chain("a", "y", id="c2")),
         (chain("a", "b"), chatgpt(("a", None, node("user", "a", NOON + 60)), ("b", "a", node("assistant", "y")))),
+        (chain("a", "b", "c"), reworded(chain("a", "b", "c"), "c", node("user", "y"))),
         (sharegpt(("human", "a"), ("gpt", "b"), id="1"), sharegpt(("human", "a"), ("gpt", "y"), id="1")),
         (sharegpt(("human", "a")), sharegpt(("human", "a"), ("gpt", "y"))),
     ],
-    ids=["same id", "same opening", "both", "both, without message ids", "one starts the other, without ids"],
+    ids=[
+        "same id",
+        "same opening",
+        "both",
+        "both, and the same message ids",
+        "both, without message ids",
+        "one starts the other, without ids",
+    ],
 )
 def test_two_chats_are_not_merged(alice, save, pair, is_one_file):
     paths = [save(pair)] if is_one_file else [save(one) for one in pair]

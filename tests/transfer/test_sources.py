@@ -229,6 +229,15 @@ def test_langchain_messages_as_langchain_writes_them(alice, save, dump):
     assert_used_the_tool(rest)
 
 
+@pytest.mark.parametrize(
+    "export",
+    [[{"role": "user"}, assistant("A")], {"conversations": [{"from": "human"}, {"from": "GPT ", "value": "A"}]}],
+)
+def test_a_first_message_without_its_text_does_not_hide_the_format(alice, save, export):
+    alice.import_files(save(export))
+    assert messages_of(alice) == [assistant("A")]
+
+
 def test_conversations_with_nothing_to_show_are_counted_and_are_no_success(alice, save):
     report = alice.import_files(save([claude(), claude({"uuid": "q", "sender": "human", "text": ""})]))
     assert (counts(report), report["ok"], alice.sessions()) == ({"empty": 2}, False, [])

@@ -324,8 +324,10 @@ class _Batch:
 
 
 def _is_same_chat(session: SessionRow, part: CheckedSession, known: dict[str, _Known]) -> bool:
-    if part.given.match == "id":
-        return True
+    if part.given.match == "id":  # Programs rewrite replies between exports, say to redact a result, but not questions.
+        return not any(
+            one.differs for draft in part.drafts if draft.role == "user" and (one := known.get(draft.entry.id))
+        )
     if part.drafts and session.last_seq:
         first = known.get(part.drafts[0].entry.id)
         if first is None or first.differs:

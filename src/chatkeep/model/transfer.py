@@ -22,7 +22,7 @@ Match = Annotated[
     Literal["start", "messages", "id"],
     Meta(
         description="When a stored session with this id is the same chat: if `created_at` and the first entry agree, "
-        "if all the entries that both have agree, or always. Otherwise this one gets another id."
+        "if all the entries that both have agree, or if the user's among them do. Otherwise it gets another id."
     ),
 ]
 

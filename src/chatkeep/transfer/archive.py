@@ -101,8 +101,11 @@ def read_archive(stream: IO[bytes], name: str) -> Iterator[Part | Failure]:
                     yield Failure(name, f"It holds {sessions} sessions, and should hold {line.end.sessions}.")
                 is_open = False
             elif line.session is not None:
+                is_skipping = False
+                if unknown := line.session.keys() - {"title", *_LABELS}:
+                    raise InvalidRequest(f"session.{min(unknown)} is not a known field.")
                 cutter = Cutter(f'{name}, line {number} ("{line.session.get("id")}")', line.session)
-                lines, sessions, is_open, is_skipping = 0, sessions + 1, True, False
+                lines, sessions, is_open = 0, sessions + 1, True
             elif cutter is None:
                 raise InvalidRequest("It belongs to no session.")
             elif line.session_end:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import sys
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import accumulate, islice, pairwise
@@ -19,7 +20,9 @@ _READ_BYTES = 64 * limits.KIB
 _DEEPEST = 5000
 _LINES_TO_TRY = 20
 _NOT_ENDS = ("start_map", "start_array", "map_key")
-_NOT_A_NUMBER = re.compile(rb"NaN|-?Infinity")
+_NUMBER = re.compile(rb"(NaN|-?Infinity)|\d+(?:\.\d*)?(?:[eE][+-]?\d*)?")
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_TOO_MANY_DIGITS = b"0" * sys.int_info.str_digits_check_threshold
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _decode_line = json.JSONDecoder(parse_float=Decimal, parse_constant=lambda _: None).decode
@@ -172,7 +175,7 @@ def _mended_chunks(stream: IO[bytes]) -> Iterator[bytes]:
     while block := stream.read(max(_READ_BYTES, min(len(rest), 8 * limits.MIB))):
         data = rest + block
         masked = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-        end = masked.rfind(b'"') if masked.count(b'"') % 2 else len(masked.rstrip(b"-NaInfity"))
+        end = masked.rfind(b'"') if masked.count(b'"') % 2 else len(masked.rstrip(b"-NaInfity0123456789.+eE"))
         rest = data[end:]
         if len(rest) > limits.CONVERSATION_BYTES:
             raise too_large()
@@ -185,16 +188,24 @@ def _mended_chunks(stream: IO[bytes]) -> Iterator[bytes]:
         if max(depths) > _DEEPEST:
             raise LimitExceeded(f"It is nested more than {_DEEPEST} levels deep.")
         depth = depths[-1]
-        has_odd_numbers = b"NaN" in outside or b"Infinity" in outside
-        yield mend_surrogates(_with_nulls(data[:end], pieces) if has_odd_numbers else data[:end])
+        shapes = outside.translate(_DIGITS_AS_ZEROS)
+        has_odd_numbers = any(odd in shapes for odd in (b"NaN", b"Infinity", _TOO_MANY_DIGITS))
+        yield mend_surrogates(_with_plain_numbers(data[:end], pieces) if has_odd_numbers else data[:end])
     if rest:
-        yield rest
+        yield _NUMBER.sub(_plain_number, rest)
 
 
-def _with_nulls(data: bytes, pieces: list[bytes]) -> bytes:
+def _plain_number(number: re.Match[bytes]) -> bytes:
+    if number[1]:
+        return b"null"
+    # ijson's C parser crashes on an integer that is too long for Python. With an exponent it is a Decimal.
+    return number[0] + b"e0" if len(number[0]) >= len(_TOO_MANY_DIGITS) and number[0].isdigit() else number[0]
+
+
+def _with_plain_numbers(data: bytes, pieces: list[bytes]) -> bytes:
     """`pieces` have the lengths of the stretches between `data`'s quotes; every second one is a string."""
     mended, start = [], 0
     for index, piece in enumerate(pieces):
-        mended.append(data[start : start + len(piece)] if index % 2 else _NOT_A_NUMBER.sub(b"null", piece))
+        mended.append(data[start : start + len(piece)] if index % 2 else _NUMBER.sub(_plain_number, piece))
         start += len(piece) + 1
     return b'"'.join(mended)

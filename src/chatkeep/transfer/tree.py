@@ -148,9 +148,9 @@ def objects_at(record: Json, key: str) -> list[Json]:
 
 
 def role_of(name: Any, roles: dict[str, str], key: str) -> str:
-    if not isinstance(name, str) or name.lower() not in roles:
+    if (role := roles.get(as_text(name).strip().lower())) is None:
         raise InvalidRequest(f"A message's {key} must be one of: {', '.join(roles)}.")
-    return roles[name.lower()]
+    return role
 
 
 def time_at(record: Json, *keys: str) -> str | None:

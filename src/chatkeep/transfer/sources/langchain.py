@@ -5,7 +5,6 @@ from chatkeep.transfer.tree import (
     Conversation,
     Json,
     Node,
-    as_text,
     first_of,
     object_at,
     objects_at,
@@ -33,7 +32,7 @@ def read(record: Json) -> Conversation:
 def _kind(message: Json) -> str:
     path = message.get("id")
     name = path[-1] if message.get("type") == "constructor" and path and isinstance(path, list) else message.get("type")
-    return as_text(name).removesuffix("Chunk").removesuffix("Message").lower()
+    return name.removesuffix("Chunk").removesuffix("Message").lower() if isinstance(name, str) else ""
 
 
 def _message(given: Json) -> Json:

@@ -22,13 +22,13 @@ _KEYS = ("messages", "conversations", "conversation")
 
 
 def is_message(value: Json) -> bool:
-    return "role" in value and not {"content", "tool_calls", "function_call"}.isdisjoint(value)
+    return "role" in value and ("content" in value or value["role"] in ROLES)
 
 
 def key_of_messages(record: Json, is_one: Callable[[Json], bool], keys: tuple[str, ...]) -> str | None:
     for key in keys:
         values = record.get(key)
-        if values and isinstance(values, list) and isinstance(values[0], dict) and is_one(values[0]):
+        if isinstance(values, list) and any(isinstance(value, dict) and is_one(value) for value in values[:3]):
             return key
     return None
 

@@ -20,7 +20,7 @@ _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 def is_message(value: Json) -> bool:
-    return "from" in value and ("value" in value or "text" in value)
+    return "from" in value and ("value" in value or value["from"] in ("human", "gpt", "system"))
 
 
 def recognises(record: Json) -> bool:
