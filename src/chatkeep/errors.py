@@ -2,6 +2,7 @@
 
 from chatkeep.model.errors import (
     BadRequest,
+    BudgetTooSmall,
     ChatkeepError,
     ConfigurationError,
     Conflict,
@@ -28,6 +29,7 @@ from chatkeep.model.errors import (
 
 __all__ = [
     "BadRequest",
+    "BudgetTooSmall",
     "ChatkeepError",
     "ConfigurationError",
     "Conflict",

@@ -42,6 +42,12 @@ class LimitExceeded(InvalidRequest):
     code = "limit_exceeded"
 
 
+class BudgetTooSmall(InvalidRequest):
+    """Not even the newest message fits a context's budget."""
+
+    code = "budget_too_small"
+
+
 class TooLarge(LimitExceeded):
     code = "too_large"
     status = 413
