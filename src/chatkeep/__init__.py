@@ -9,7 +9,19 @@ from chatkeep.model.errors import ChatkeepError
 if TYPE_CHECKING:
     from chatkeep.client.asynchronous import AsyncChat, AsyncChatkeep, AsyncUser
     from chatkeep.client.blocking import Chat, Chatkeep, User
-    from chatkeep.client.types import Diagram, Entry, Erasure, Me, Message, Metric, SessionInfo, Token, UserInfo
+    from chatkeep.client.types import (
+        Context,
+        Diagram,
+        Entry,
+        Erasure,
+        Me,
+        Message,
+        Metric,
+        SessionInfo,
+        Summary,
+        Token,
+        UserInfo,
+    )
     from chatkeep.server.app import create_app
 
 __version__ = "0.1.0"
@@ -20,6 +32,7 @@ __all__ = [
     "Chat",
     "Chatkeep",
     "ChatkeepError",
+    "Context",
     "Diagram",
     "Entry",
     "Erasure",
@@ -27,6 +40,7 @@ __all__ = [
     "Message",
     "Metric",
     "SessionInfo",
+    "Summary",
     "Token",
     "User",
     "UserInfo",
@@ -42,6 +56,7 @@ _HOMES = {
         ["Diagram", "Entry", "Erasure", "Me", "Message", "Metric", "SessionInfo", "Token", "UserInfo"],
         "chatkeep.client.types",
     ),
+    **dict.fromkeys(["Context", "Summary"], "chatkeep.client.types"),
     "create_app": "chatkeep.server.app",
 }
 

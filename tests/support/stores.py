@@ -12,9 +12,11 @@ from chatkeep.history.checkpoints.saving import save_update
 from chatkeep.history.keys import create_key
 from chatkeep.history.records import add_metric, put_diagram
 from chatkeep.history.sessions import create_session
+from chatkeep.history.summaries import put_summary
 from chatkeep.maintenance.checking import find_problems
 from chatkeep.model.callers import ALL_SCOPES, Owner
 from chatkeep.model.checkpoints import CheckpointUpdate
+from chatkeep.model.context import NewSummary
 from chatkeep.model.records import Diagram, NewMetric
 from chatkeep.model.sessions import NewSession
 from chatkeep.storage import open_database
@@ -66,6 +68,7 @@ async def add_full_session(db, owner, word, messages=3):
     await add_metric(db, owner, word, request(NewMetric, type=word, data={word: word}, message_id=f"{word}-0"))
     await put_diagram(db, owner, word, Diagram(word, word))
     await save_update(db, owner, word, request(CheckpointUpdate, **checkpoint_update(word)))
+    await put_summary(db, owner, word, NewSummary(word, f"{word}-0"))
     return session
 
 

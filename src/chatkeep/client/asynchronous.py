@@ -2,18 +2,31 @@
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import Any, Literal, Self
 
 from msgspec import UNSET, UnsetType
 
-from chatkeep.api import messages, records, sessions, users
+from chatkeep.api import context, messages, records, sessions, users
 from chatkeep.client.caller import Caller
 from chatkeep.client.connection import Connection
+from chatkeep.client.counting import context_counted_by
 from chatkeep.client.requests import encode_body, plain
-from chatkeep.client.types import Diagram, Entry, Erasure, Me, Message, Metric, SessionInfo, Token, UserInfo
+from chatkeep.client.types import (
+    Context,
+    Diagram,
+    Entry,
+    Erasure,
+    Me,
+    Message,
+    Metric,
+    SessionInfo,
+    Summary,
+    Token,
+    UserInfo,
+)
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.errors import Conflict, InvalidRequest, SessionNotFound
 
@@ -61,6 +74,28 @@ class AsyncChat:
     async def delete_message(self, message_id: str) -> None:
         """Delete one message for good. Its children join its parent."""
         await self._caller.send(messages.delete_message, {**self._path, "message_id": message_id})
+
+    async def context(
+        self, max_tokens: int = 4000, *, count_tokens: Callable[[dict[str, Any]], int] | None = None
+    ) -> Context:
+        """The messages to send to a model. `count_tokens` gives one message's cost, in place of the estimate."""
+        if count_tokens is not None:
+            return await context_counted_by(count_tokens, self._caller, self._path, max_tokens)
+        found: Context = await self._caller.ask(context.get_context, self._path, query={"max_tokens": max_tokens})
+        return found
+
+    async def set_summary(self, content: str, *, through_id: str) -> Summary:
+        """Have contexts show `content` in place of the messages up to `through_id`."""
+        body = encode_body({"content": content, "through_id": through_id})
+        stored: Summary = await self._caller.ask(context.put_summary, self._path, body=body)
+        return stored
+
+    async def summary(self) -> Summary:
+        stored: Summary = await self._caller.ask(context.get_summary, self._path)
+        return stored
+
+    async def delete_summary(self) -> None:
+        await self._caller.send(context.delete_summary, self._path)
 
     async def info(self) -> SessionInfo:
         info: SessionInfo = await self._caller.ask(sessions.get_session, self._path)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from chatkeep.model.callers import CredentialKind
+from chatkeep.model.context import RepairKind
 
 
 class SdkObject(Protocol):
@@ -58,6 +59,25 @@ class Metric(TypedDict):
     data: dict[str, Any]
     message_id: str | None
     run_id: str | None
+    created_at: str
+
+
+class Repair(TypedDict):
+    kind: RepairKind
+    message_id: str
+    detail: str
+
+
+class Context(TypedDict):
+    messages: list[Any]  # Chat Completions messages. `Any` lets them pass for an SDK's own types.
+    tokens: int
+    dropped: int
+    repairs: list[Repair]
+
+
+class Summary(TypedDict):
+    content: str
+    through_id: str
     created_at: str
 
 

@@ -182,13 +182,13 @@ def _main_item(entry: Entry, message: ChatMessage, refusal: str | None, has_call
 def _as_content(content: Content, is_output: bool) -> str | list[Fields] | None:
     if not isinstance(content, list):
         return content
-    parts = [part for raw in without_thinking(content) or () if (part := _as_part(raw, is_output))]
+    parts = [part for raw in without_thinking(content) or () if (part := as_part(raw, is_output))]
     if parts and all(part["type"] in ("input_text", "output_text") for part in parts):
         return "".join(part["text"] for part in parts)
     return parts or None
 
 
-def _as_part(raw: Raw, is_output: bool) -> Fields | None:
+def as_part(raw: Raw, is_output: bool) -> Fields | None:
     """None for a part that an item has no form for, such as a provider's own copy of a tool call."""
     if _is_string(raw):
         return _text_part(_text_in(raw), is_output)

@@ -50,7 +50,7 @@ class _Output(Struct):
     call_id: str | None = None
 
 
-class _Part(Struct):
+class Part(Struct):
     type: str = ""
     text: Any = None
     image_url: Any = None
@@ -93,15 +93,15 @@ def as_chat(item: Raw, where: str) -> ChatMessage | None:
 def _as_content(content: str | list[Raw], where: str) -> Content:
     if isinstance(content, str):
         return content
-    parts = [parse_value(part, _Part, f"{where}[{index}]") for index, part in enumerate(content)]
+    parts = [parse_value(part, Part, f"{where}[{index}]") for index, part in enumerate(content)]
     check_parts(content, where)
     shown = [(part, raw) for part, raw in zip(parts, content, strict=True) if without_thinking([raw])]
     if all(part.type in ("input_text", "output_text", "text") for part, _ in shown):
         return text_of(content)
-    return [_as_chat_part(part) or raw for part, raw in shown]
+    return [as_chat_part(part) or raw for part, raw in shown]
 
 
-def _as_chat_part(part: _Part) -> Raw | None:
+def as_chat_part(part: Part) -> Raw | None:
     converted: dict[str, Any]
     if part.type in ("input_text", "output_text"):
         converted = {"type": "text", "text": part.text}

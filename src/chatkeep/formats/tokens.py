@@ -1,11 +1,70 @@
-"""Estimating what a chat message costs a model, without a tokenizer."""
+"""Estimating what a chat message costs a model, without a tokenizer. docs/context.md has the measurements."""
 
+import math
+import string
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-from msgspec import Raw
+_MESSAGE_TOKENS = 4
+_OBJECT_TOKENS = 4  # The markup around a call or a part.
+_MEDIA_TOKENS = {"image_url": 2500, "input_audio": 5000, "file": 5000}
 
 
-def estimate_tokens(message: Mapping[str, Any] | Raw) -> int:
-    return 4 + len(msgspec.json.encode(message)) // 2
+def _classes(**members: bytes) -> bytes:
+    """A table that turns each byte into the letter of its class, and any other into a dot."""
+    letters = {byte: ord(letter) for letter, found in members.items() for byte in found}
+    return bytes(letters.get(byte, ord(".")) for byte in range(256))
+
+
+_KINDS = _classes(
+    l=string.ascii_lowercase.encode(),
+    U=string.ascii_uppercase.encode(),
+    s=b" ",
+    d=string.digits.encode(),
+    # These begin the UTF-8 of Cyrillic, kana, Chinese and Hangul, where tokenizers save a byte or more.
+    w=bytes([0xD0, 0xD1, 0xE3, *range(0xE4, 0xEE)]),
+)
+_LETTERS = _classes(l=string.ascii_lowercase.encode())
+_CONSONANTS = _classes(c=b"bcdfgjkmpqvwxz", h=b"hlnrst")
+
+
+def estimate_tokens(message: Mapping[str, Any]) -> int:
+    """A count that errs high for text. An image, a sound or a file has a flat cost."""
+    texts: list[str] = []
+    tokens = _MESSAGE_TOKENS
+    for name, value in message.items():
+        if name == "content" and isinstance(value, list):
+            for part in value:
+                kind = part.get("type") if isinstance(part, Mapping) else None
+                tokens += _MEDIA_TOKENS.get(str(kind)) or _gather(part, texts)
+        else:
+            tokens += _gather(value, texts)
+    return tokens + _estimate_text("\n".join(texts))
+
+
+def _gather(value: object, texts: list[str]) -> int:
+    """Collect a value's texts, and return the cost of its structure."""
+    if isinstance(value, Mapping):
+        return _OBJECT_TOKENS + sum(_gather(item, texts) for item in value.values())
+    if isinstance(value, list):
+        return sum(_gather(item, texts) for item in value)
+    if value is not None:
+        texts.append(str(value))
+    return 0
+
+
+def _estimate_text(text: str) -> int:
+    """No token is shorter than a byte, so start from the bytes and take off what tokenizers are sure to merge."""
+    data = text.encode(errors="replace")
+    kinds, consonants = data.translate(_KINDS), data.translate(_CONSONANTS)
+    words = (b"." + data.translate(_LETTERS)).count(b".l")
+    # Letters that cannot be pronounced, as in keys and hashes, are cut into short tokens.
+    clusters = consonants.count(b"cc") + consonants.replace(b"h", b"c").count(b"cccc")
+    merged = (
+        0.75 * kinds.count(b"l")
+        + 0.2 * kinds.count(b"U")
+        + kinds.count(b"w")
+        + sum(kinds.count(pair) for pair in (b"sl", b"sU"))
+        + 3 * kinds.count(b"ssss")
+    )
+    return math.ceil(len(data) - merged + 0.6 * words + clusters)

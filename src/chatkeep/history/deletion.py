@@ -12,6 +12,7 @@ import msgspec
 from chatkeep.history.checkpoints.pieces import forget_message
 from chatkeep.history.ownership import lock_session
 from chatkeep.history.rows import SessionRow, save_branch
+from chatkeep.history.summaries import forget_summary_of
 from chatkeep.history.tree import decode_entry, find_message, prepare_to_walk, refresh_preview
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
@@ -109,6 +110,7 @@ async def remove_message(tx: Transaction, session: SessionRow, message_id: str) 
     """Delete a message of a locked session."""
     prepare_to_walk(tx, session)
     position = (await find_message(tx, session, message_id, "message_id")).position
+    await forget_summary_of(tx, session, position)
     this_message = "WHERE owner = $1 AND position = $2"
     [(parent, place, entry)] = await tx.fetch(
         f"SELECT parent, place, entry FROM messages {this_message}", session.owner, position

@@ -26,6 +26,7 @@ from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, encode_metadata, save_branch
 from chatkeep.history.sessions import insert_session
+from chatkeep.history.summaries import forget_summary_of
 from chatkeep.history.tree import decode_entry, fetch_entries, prepare_to_walk, refresh_preview
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
@@ -158,6 +159,7 @@ async def delete_item(db: Database, owner: Owner, session_id: str, item_id: str)
         if len(items_of(entry)) == 1:
             await remove_message(tx, session, entry.id)
         elif entry.format == "chat":
+            await forget_summary_of(tx, session, session.origin + entry.seq)
             await _rewrite(tx, session, replace(entry, message=without_item(entry.message, item.slot)))
         else:
             raise Conflict(

@@ -78,6 +78,12 @@ async def read_entries(db: Database, owner: Owner, ref: SessionRef, query: Entry
     return session, EntryPage(joined, next_cursor.encode(), session.has_other_formats)
 
 
+def backward_cursor(session: SessionRow, position: int) -> str:
+    """A cursor that pages from the message at `position` back to the root."""
+    seq = position - session.origin
+    return _Cursor(session.number, True, DEFAULT_PAGE_ITEMS, seq, seq).encode()
+
+
 @functools.cache
 def _small_page_sql(column: str, is_backward: bool) -> str:
     """Two columns for a session: its page's entries, or NULL if they could be large, and the position after them.

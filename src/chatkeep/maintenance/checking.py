@@ -6,7 +6,8 @@ import msgspec
 
 from chatkeep.formats.drafts import to_draft
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
-from chatkeep.history.tree import decode_entry
+from chatkeep.history.summaries import count_entries, find_summary
+from chatkeep.history.tree import decode_entry, trace_branch
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.storage import Database, Transaction
@@ -65,6 +66,10 @@ async def _check_records(tx: Transaction, session: SessionRow) -> AsyncIterator[
     diagram = await tx.fetch_one(f"SELECT diagram FROM diagrams {of_session}", session.owner, session.number)
     if diagram and not _is_json_object(diagram[0]):
         yield "its diagram cannot be read"
+    if summary := await find_summary(tx, session):
+        branch = await trace_branch(tx, session, summary.through)
+        if summary.covers != await count_entries(tx, session, branch):
+            yield "its summary disagrees with the messages that it covers"
     after = 0
     metrics = f"SELECT id, data FROM metrics {of_session} AND id > $3 ORDER BY id LIMIT 100"
     while session.latest_metric and (rows := await tx.fetch(metrics, session.owner, session.number, after)):

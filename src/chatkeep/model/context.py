@@ -5,11 +5,20 @@ from typing import Annotated, Literal
 from msgspec import Meta, Raw, Struct
 
 from chatkeep.model import limits
+from chatkeep.model.entries import Entry
 from chatkeep.model.names import Id, check_id
 from chatkeep.model.times import Stamp
 
 RepairKind = Literal[
-    "unanswered_call", "orphaned_result", "moved_result", "call_id", "arguments", "tool_name", "content"
+    "unanswered_call",
+    "orphaned_result",
+    "moved_result",
+    "call_id",
+    "arguments",
+    "name",
+    "too_many_calls",
+    "content",
+    "summary",
 ]
 
 
@@ -42,3 +51,20 @@ class Summary(Struct):
     content: str
     through_id: str
     created_at: Stamp
+
+
+class BranchSummary(Struct):
+    content: str
+    through_id: str
+    through_seq: int
+    covers: Annotated[int, Meta(description="How many entries it stands in for, not counting `leading`.")]
+
+
+class ContextSource(Struct):
+    """What a context is built from, as of one moment."""
+
+    leading: Annotated[list[Entry], Meta(description="The entries before the first that is no system message.")]
+    summary: Annotated[BranchSummary | None, Meta(description="Null unless its last message is on the branch.")]
+    count: Annotated[int, Meta(description="How many entries follow `leading` on the branch.")]
+    latest: Annotated[list[Entry], Meta(description="The newest of those, oldest first.")]
+    next_cursor: Annotated[str | None, Meta(description="Pages further back through the session's messages.")]

@@ -10,7 +10,7 @@ from chatkeep.server import operating
 from chatkeep.server.dialects import chat_history, chat_sessions, thread_history
 from chatkeep.server.http.responses import JSON, encode
 
-from chatkeep.api import messages, sessions, records, users  # noqa: F401 # isort: skip
+from chatkeep.api import messages, sessions, context, records, users  # noqa: F401 # isort: skip
 from chatkeep.api.native import api as native_api
 from chatkeep.server.reference.openapi import build_document
 from chatkeep.server.service import Service

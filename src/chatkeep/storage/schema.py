@@ -106,6 +106,16 @@ CREATE TABLE diagrams (
     diagram BYTEA NOT NULL
 );
 
+CREATE TABLE summaries (
+    session {row_key},
+    owner BIGINT NOT NULL,
+    through BIGINT NOT NULL,  -- the position of the last message that it covers
+    through_id {text} NOT NULL,
+    covers BIGINT NOT NULL,  -- how many messages; deleting one of them deletes the summary
+    created_at {text} NOT NULL,
+    content BYTEA NOT NULL
+);
+
 -- The sessions that LangGraph uses.
 CREATE TABLE threads (
     session {row_key},
@@ -194,6 +204,7 @@ TABLES = (
     Table("messages", ("position",), is_part_of_session=True),
     Table("metrics", ("id",), has_serial_key=True, is_part_of_session=True, only_with="latest_metric"),
     Table("diagrams", ("session",), is_part_of_session=True),
+    Table("summaries", ("session",), is_part_of_session=True),
     *(
         Table(name, key, is_part_of_session=True, only_with="has_checkpoints")
         for name, key in (

@@ -14,6 +14,7 @@ from chatkeep.history.appending import extend_branch
 from chatkeep.history.checkpoints.pieces import PIECE_JSON, REPEAT_MARK, select_pieces
 from chatkeep.history.checkpoints.rows import Thread, writes_of
 from chatkeep.history.rows import save_branch
+from chatkeep.history.summaries import forget_summary_of
 from chatkeep.history.tree import Node, fetch_entries, move_head, replace_message, trace_branch
 from chatkeep.model import times
 from chatkeep.model.checkpoints import NewCheckpoint, Piece, State
@@ -174,6 +175,7 @@ class _Follower:
             position,
             older,
         ):
+            await forget_summary_of(self._tx, session, position)
             await replace_message(self._tx, session, position, older, draft)
             await self._hand_over(piece, position)
 
