@@ -38,8 +38,10 @@ def store_canaries(client, headers):
     number = body(client.post("/v1/sessions", json=session, headers=headers), 201)["number"]
     body(client.post(f"{path}/metrics", json={"type": "note", "data": {"text": CANARY}}, headers=headers), 201)
     body(client.put(f"{path}/diagram", json={"format": "text", "content": CANARY}, headers=headers))
+    body(client.put(f"{path}/summary", json={"content": CANARY, "through_id": "opening"}, headers=headers))
     body(client.put(f"{path}/checkpoints", json=checkpoint_update(CANARY), headers=headers))
     sessions = dict.fromkeys(["session_id", "thread_id"], "private")
+    sessions |= {"through_id": "opening", "max_tokens": 1000}
     return sessions | {"message_id": "opening", "run_id": "run", "number": number}
 
 

@@ -38,6 +38,7 @@ def path_values(api):
     create(api, "empty")
     add_metric(api, "seen", "score", {"n": 1}, message_id="m1")
     body(api.put("/v1/sessions/seen/diagram", json={"format": "dot", "content": "a"}))
+    body(api.put("/v1/sessions/seen/summary", json={"content": "A greeting.", "through_id": "m1"}))
     return {
         "string": {"session_id": "seen", "message_id": "m1", "run_id": "r"},
         "integer": {"session_id": made["number"]},
@@ -110,7 +111,8 @@ def test_real_answers_and_errors_match_the_document(server, api, other, document
         check_answer(document, operation, response)
 
     names = {one["name"] for one in operation["parameters"] if one["in"] == "query"}
-    for params in [{}, {"limit": 1}] if "limit" in names else [{}]:
+    required = {"max_tokens": 1000} if "max_tokens" in names else {}
+    for params in [required, {"limit": 1}] if "limit" in names else [required]:
         response = caller.request(endpoint.method, path, params=params, json=example)
         assert response.status_code == endpoint.status, response.text
         check_answer(document, operation, response)

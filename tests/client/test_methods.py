@@ -30,6 +30,9 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(keep
     chat = alice.session("trip")
     [entry] = chat.append(named("a"))
     chat.set_diagram("mermaid", "graph LR")
+    assert chat.set_summary("Gist", through_id="a") == chat.summary()
+    chat.delete_summary()
+    assert chat.context()["messages"] == chat.context(count_tokens=len)["messages"] == [user("a")]
     metric = chat.add_metric("score", {"value": 1.5}, message_id="a", run_id="r")
     assert chat.metrics() == [metric]
     assert chat.diagram() == {"format": "mermaid", "content": "graph LR"}

@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from chatkeep.history import appending, deletion, keys, listing, reading, records, sessions
+from chatkeep.history.context import build_context
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append, EntryQuery
 from chatkeep.model.pages import PageQuery
@@ -40,6 +41,7 @@ async def everyday_operations(db, key):
         if cursor := (await listing.list_sessions(db, ALICE, query)).next_cursor:
             await listing.list_sessions(db, ALICE, SessionQuery(cursor=cursor))
     await listing.page_of_digests(db, ALICE, 0, 20)
+    await build_context(db, ALICE, "long", 500)
     await records.list_metrics(db, ALICE, "long", PageQuery())
     await sessions.fork_session(db, ALICE, "long", Fork())
     await deletion.delete_message(db, ALICE, "long", "long-55")

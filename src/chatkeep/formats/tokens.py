@@ -21,8 +21,9 @@ _KINDS = _classes(
     U=string.ascii_uppercase.encode(),
     s=b" ",
     d=string.digits.encode(),
-    # These begin the UTF-8 of Cyrillic, kana, Chinese and Hangul, where tokenizers save a byte or more.
-    w=bytes([0xD0, 0xD1, 0xE3, *range(0xE4, 0xEE)]),
+    # These begin the UTF-8 of Cyrillic, kana and Chinese, and of Hangul, which small vocabularies merge less.
+    w=bytes([0xD0, 0xD1, *range(0xE3, 0xEA)]),
+    k=bytes(range(0xEA, 0xEE)),
 )
 _LETTERS = _classes(l=string.ascii_lowercase.encode())
 _CONSONANTS = _classes(c=b"bcdfgjkmpqvwxz", h=b"hlnrst")
@@ -54,7 +55,7 @@ def _gather(value: object, texts: list[str]) -> int:
 
 
 def _estimate_text(text: str) -> int:
-    """No token is shorter than a byte, so start from the bytes and take off what tokenizers are sure to merge."""
+    """No token is shorter than a byte, so start from the bytes and take off what tokenizers nearly always merge."""
     data = text.encode(errors="replace")
     kinds, consonants = data.translate(_KINDS), data.translate(_CONSONANTS)
     words = (b"." + data.translate(_LETTERS)).count(b".l")
@@ -62,8 +63,9 @@ def _estimate_text(text: str) -> int:
     clusters = consonants.count(b"cc") + consonants.replace(b"h", b"c").count(b"cccc")
     merged = (
         0.75 * kinds.count(b"l")
-        + 0.2 * kinds.count(b"U")
+        + 0.1 * kinds.count(b"U")
         + kinds.count(b"w")
+        + 0.4 * kinds.count(b"k")
         + sum(kinds.count(pair) for pair in (b"sl", b"sU"))
         + 3 * kinds.count(b"ssss")
     )

@@ -80,11 +80,11 @@ class _Window:
                 break
             self._take(entry)
             if self._has_enough():
-                return self._finish()
+                return self._finish(has_older=self._seen == self._uncovered < self._source.count)
         if not is_last:
             return None
         self._join_lone_calls()
-        return self._finish()
+        return self._finish(has_older=False)
 
     def _take(self, entry: Entry) -> None:
         age, summary = self._seen, self._source.summary
@@ -155,7 +155,7 @@ class _Window:
         newest = [min([one.age, *(result.age for result in one.results.values())]) for one in self._exchanges]
         return newest.index(min(newest)) + 1 if newest else 0
 
-    def _finish(self) -> Context:
+    def _finish(self, has_older: bool) -> Context:
         summary, required = self._source.summary, self._required()
         messages = [prompt.message for prompt in self._leading if not prompt.is_empty]
         repairs = [repair for prompt in self._leading for repair in prompt.repairs]
@@ -179,7 +179,7 @@ class _Window:
         kept = required + len(list(takewhile(lambda total: total + summary_tokens <= self._max_tokens, optional)))
 
         reach = self._uncovered
-        if kept < len(self._exchanges) or (self._fitting is not None and self._seen == self._uncovered):
+        if kept < len(self._exchanges) or has_older:
             reach = min(reach, self._exchanges[kept - 1].age + 1)
             dropped += max(0, self._source.count - (summary.covers if summary else 0) - reach)
             dropped += sum(result.age < reach for one in self._exchanges[kept:] for result in one.results.values())

@@ -6,8 +6,8 @@ import msgspec
 
 from chatkeep.formats.drafts import to_draft
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
-from chatkeep.history.summaries import count_entries, find_summary
-from chatkeep.history.tree import decode_entry, trace_branch
+from chatkeep.history.summaries import find_summary
+from chatkeep.history.tree import decode_entry
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.storage import Database, Transaction
@@ -67,9 +67,9 @@ async def _check_records(tx: Transaction, session: SessionRow) -> AsyncIterator[
     if diagram and not _is_json_object(diagram[0]):
         yield "its diagram cannot be read"
     if summary := await find_summary(tx, session):
-        branch = await trace_branch(tx, session, summary.through)
-        if summary.covers != await count_entries(tx, session, branch):
-            yield "its summary disagrees with the messages that it covers"
+        last = await tx.fetch_one("SELECT id FROM messages WHERE position = $1 AND role IS NOT NULL", summary.through)
+        if last is None or last[0] != summary.through_id:
+            yield "its summary covers a message that is gone"
     after = 0
     metrics = f"SELECT id, data FROM metrics {of_session} AND id > $3 ORDER BY id LIMIT 100"
     while session.latest_metric and (rows := await tx.fetch(metrics, session.owner, session.number, after)):

@@ -1,0 +1,59 @@
+"""Short ways to write conversations and to ask for their contexts."""
+
+import asyncio
+import json
+
+import msgspec
+
+from chatkeep.formats.drafts import parse_drafts
+from chatkeep.formats.window import fit_context
+from chatkeep.model.context import ContextSource
+from tests.support.api import body, create, session_path, tool_call
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+AMPLE = 10**9
+
+
+def calling(*call_ids, **fields):
+    return {"role": "assistant", "content": None, "tool_calls": [tool_call(one, **fields) for one in call_ids]}
+
+
+def result(call_id, text="ok"):
+    return {"role": "tool", "content": text, "tool_call_id": call_id}
+
+
+def one_each(message):
+    return 1
+
+
+def context(api, session_id="s", max_tokens=AMPLE):
+    return body(api.get(session_path(session_id, "/context"), params={"max_tokens": max_tokens}))
+
+
+def context_of(api, *messages):
+    return context(api, create(api, messages=messages)["id"])
+
+
+def contents(found):
+    return [message["content"] for message in found["messages"]]
+
+
+def kinds(found):
+    return [repair["kind"] for repair in found["repairs"]]
+
+
+def as_entries(messages):
+    """Checked as an append checks them, with their places as ids."""
+    drafts = parse_drafts(msgspec.Raw(json.dumps(messages).encode()))
+    return [msgspec.structs.replace(draft.entry, id=f"m{at}", seq=at + 1) for at, draft in enumerate(drafts)]
+
+
+def fit(entries, max_tokens=AMPLE, count=one_each, page_size=3):
+    """The context of entries that begin with no system message, with no store."""
+
+    async def read_page(cursor, size):
+        start = max(0, int(cursor) - page_size)
+        return entries[start : int(cursor)], str(start) if start else None
+
+    source = ContextSource([], None, len(entries), [], str(len(entries)))
+    return json.loads(msgspec.json.encode(asyncio.run(fit_context(source, read_page, max_tokens, count))))

@@ -1,0 +1,128 @@
+"""What fits a budget, and what it costs to find out."""
+
+import re
+
+import pytest
+
+from chatkeep.errors import BudgetTooSmall, InvalidRequest
+from chatkeep.formats.tokens import estimate_tokens
+from chatkeep.history import reading
+from chatkeep.history.appending import append_messages
+from chatkeep.history.context import build_context
+from chatkeep.history.sessions import create_session
+from chatkeep.model import limits
+from chatkeep.model.entries import Append
+from chatkeep.model.sessions import NewSession
+from tests.context.support import (
+    AMPLE,
+    SYSTEM,
+    as_entries,
+    calling,
+    contents,
+    context,
+    fit,
+    kinds,
+    one_each,
+    result,
+)
+from tests.support.api import assistant, create, error, named, session_path, user
+from tests.support.stores import ALICE, opened, request, said
+
+
+def test_no_budget_splits_a_call_from_its_result(chat):
+    written = [user("Go"), calling("a"), result("a"), assistant("Done")]
+    chat.append(SYSTEM, written)
+    for budget, kept in {1: 1, 2: 1, 3: 3, 4: 4}.items():
+        expected = {"messages": [SYSTEM, *written[-kept:]], "tokens": kept + 1, "dropped": 4 - kept, "repairs": []}
+        assert chat.context(budget + 1, count_tokens=one_each) == expected
+        assert len(chat.messages(latest=budget)) == budget
+
+
+def test_replaced_counter_gives_what_the_store_gives_across_many_pages(chat):
+    chat.append(SYSTEM, named("root"), user("A branch that is left"))
+    turns = [[user(f"Turn {at}"), calling("same"), result("same"), result("lost")] for at in range(60)]
+    chat.append(*turns, parent_id="root")
+    chat.set_summary("Hello", through_id="root")
+    for budget in (300, 3000, AMPLE):
+        assert chat.context(budget, count_tokens=estimate_tokens) == chat.context(budget)
+    assert len(chat.context(AMPLE)["messages"]) == 2 + 60 * 3
+
+
+@pytest.mark.parametrize("count_tokens", [None, one_each])
+def test_python_refuses_a_budget_that_is_no_budget_or_too_small(chat, count_tokens):
+    assert chat.context(count_tokens=count_tokens) == {"messages": [], "tokens": 0, "dropped": 0, "repairs": []}
+    chat.append(SYSTEM, user("Hi"))
+    with pytest.raises(BudgetTooSmall):
+        chat.context(1, count_tokens=count_tokens)
+    with pytest.raises(InvalidRequest, match="max_tokens is invalid"):
+        chat.context(0, count_tokens=count_tokens)
+
+
+@pytest.mark.parametrize("between", [[], [user("Hurry")]])
+def test_refusal_names_the_smallest_budget_that_holds_the_newest_result_and_its_call(api, between):
+    create(api, "s", messages=[SYSTEM, user("Old"), calling("a"), *between, result("a")])
+    problem = error(api.get(session_path("s", "/context?max_tokens=1")), 422)
+    assert (problem["code"], problem["param"]) == ("budget_too_small", "max_tokens")
+    needed = int(re.search(r"need (\d+) tokens", problem["message"])[1])
+    assert context(api, "s", needed)["messages"] == [SYSTEM, calling("a"), result("a"), *between]
+    assert api.get(session_path("s", f"/context?max_tokens={needed - 1}")).status_code == 422
+
+
+def test_result_whose_call_does_not_fit_is_dropped_and_not_called_an_orphan():
+    found = fit(as_entries([calling("a"), user("1"), user("2"), result("a"), user("3")]), 2)
+    assert (contents(found), found["dropped"], found["repairs"]) == (["2", "3"], 3, [])
+
+
+def test_images_cannot_make_a_context_larger_than_a_page(monkeypatch):
+    monkeypatch.setattr(limits, "PAGE_BYTES", 3500)
+    picture = user([{"type": "image_url", "image_url": {"url": "A" * 1000}}])
+    found = fit(as_entries([picture] * 10))
+    assert (len(found["messages"]), found["dropped"]) == (3, 7)
+
+
+@pytest.mark.anyio
+async def test_context_of_another_tip_follows_that_branch(store):
+    async with opened(store) as db:
+        await create_session(db, ALICE, request(NewSession, id="s", messages=[SYSTEM, *named(*map(str, range(80)))]))
+        for tip in ("current", "other"):
+            found = await build_context(db, ALICE, "s", 51, tip_id="69", count_tokens=one_each)
+            assert [bytes(one).decode() for one in found.messages[1:]] == [
+                f'{{"role":"user","content":"{at}"}}' for at in range(20, 70)
+            ]
+            assert (found.dropped, b"system" in bytes(found.messages[0])) == (20, True)
+            await append_messages(db, ALICE, "s", request(Append, messages=said(tip), parent_id=None))
+        assert (await build_context(db, ALICE, "s", 51, tip_id=None)).messages == []
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("last", "most_rows"), [(user("Hi"), 40), (result("lost"), 250)])
+async def test_entries_read_depend_on_the_window_and_not_the_session(store, monkeypatch, last, most_rows):
+    read, make_entries = [], reading.EntryPage
+    fetch_entries = reading.fetch_entries
+
+    async def count_fetched(tx, session, positions, *rest):
+        read.append(len(positions))
+        return await fetch_entries(tx, session, positions, *rest)
+
+    def count_page(joined, *rest):
+        read.append(joined.count(b'"seq"'))
+        return make_entries(joined, *rest)
+
+    monkeypatch.setattr(reading, "fetch_entries", count_fetched)
+    monkeypatch.setattr(reading, "EntryPage", count_page)
+    async with opened(store) as db:
+        await create_session(db, ALICE, request(NewSession, id="s", messages=[SYSTEM]))
+        rows = []
+        for batches in (1, 4):
+            for _ in range(batches):
+                await append_messages(db, ALICE, "s", request(Append, messages=[*said(*["Hi"] * 999), last]))
+            read.clear()
+            found = await build_context(db, ALICE, "s", 11, count_tokens=one_each)
+            rows.append(sum(read))
+    assert len(found.messages) == 11 and found.dropped + 10 + len(found.repairs) == 5000
+    assert 11 <= rows[0] == rows[1] <= most_rows
+
+
+def test_orphan_at_the_end_does_not_fail_a_budget_that_fits_the_rest():
+    found = fit(as_entries([*said(*"abc"), result("lost")]), 1)
+    assert (contents(found), kinds(found), found["dropped"]) == (["c"], ["orphaned_result"], 2)
