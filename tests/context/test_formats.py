@@ -110,3 +110,18 @@ def test_numbers_too_large_for_python_do_not_fail_a_context(api):
     content = b'{"messages": [{"role": "user", "content": "Hi", "a": 1e999, "b": %b}]}' % (b"9" * 5000)
     assert api.post(session_path("s", "/messages"), content=content).status_code == 201
     assert context(api)["messages"] == [user("Hi")]
+
+
+@pytest.mark.parametrize(
+    ("status", "reply", "roles"),
+    [
+        ("streaming", assistant("Hel"), ["user"]),
+        ("incomplete", assistant(""), ["user"]),
+        ("incomplete", assistant("Hel"), ["user", "assistant"]),
+        ("incomplete", calling("c", arguments='{"a'), ["user", "assistant", "tool"]),
+    ],
+)
+def test_unfinished_reply_counts_once_it_has_ended_with_something_in_it(status, reply, roles):
+    stored = as_entries([user("Hi"), reply])
+    stored[1].status = status
+    assert [message["role"] for message in fit(stored)["messages"]] == roles

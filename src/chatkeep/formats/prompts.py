@@ -62,14 +62,14 @@ class Prompt(Struct):
 
 def to_prompt(entry: Entry) -> Prompt | None:
     """None for an entry that is not for a model."""
-    if getattr(entry, "status", None) == "streaming":
+    if entry.status == "streaming":
         return None
     chat = check_as_chat(entry.format, entry.message, "message")
     if chat is None or chat.role == "custom":
         return None
     stored, stored_calls = _stored_fields(entry, chat)
     role = "tool" if chat.role == "function" else chat.role
-    prompt = Prompt(entry.id, {"role": role}, [], [], is_cut_off=getattr(entry, "status", None) == "incomplete")
+    prompt = Prompt(entry.id, {"role": role}, [], [], is_cut_off=entry.status == "incomplete")
     if role == "assistant":
         _add_calls(prompt, chat, stored_calls, stored.get("function_call"))
         prompt.is_lone_call = entry.format == "responses" and bool(prompt.calls)
