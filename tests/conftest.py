@@ -4,6 +4,7 @@ import os
 import hypothesis
 import pytest
 
+from tests.support.model import ScriptedModel
 from tests.support.postgres import HOW_TO_GET, open_postgres
 
 pytest.register_assert_rewrite("tests.support.api", "tests.support.load", "tests.support.servers")
@@ -63,9 +64,15 @@ def sqlite_store(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def server(new_store):
-    """One server with default settings, shared by the tests. Each test works as users of its own."""
-    with Server(new_store()) as running:
+def scripted_model():
+    with ScriptedModel() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def server(new_store, scripted_model):
+    """One server with a model and default settings, shared by the tests. Each test works as users of its own."""
+    with Server(new_store(), env=scripted_model.environment) as running:
         yield running
 
 

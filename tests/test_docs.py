@@ -101,8 +101,8 @@ def broken_links(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page.read_text())], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, sqlite_store):
-    with Server(sqlite_store) as server:
+def test_the_examples_run(page, tmp_path, sqlite_store, scripted_model):
+    with Server(sqlite_store, env=scripted_model.environment) as server:
         environment = clean_environment(
             PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             CHATKEEP_URL=server.url,

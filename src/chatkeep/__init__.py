@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         Diagram,
         Entry,
         Erasure,
+        Event,
         Me,
         Message,
         Metric,
@@ -36,6 +37,7 @@ __all__ = [
     "Diagram",
     "Entry",
     "Erasure",
+    "Event",
     "Me",
     "Message",
     "Metric",
@@ -56,7 +58,7 @@ _HOMES = {
         ["Diagram", "Entry", "Erasure", "Me", "Message", "Metric", "SessionInfo", "Token", "UserInfo"],
         "chatkeep.client.types",
     ),
-    **dict.fromkeys(["Context", "Summary"], "chatkeep.client.types"),
+    **dict.fromkeys(["Context", "Event", "Summary"], "chatkeep.client.types"),
     "create_app": "chatkeep.server.app",
 }
 

@@ -1,5 +1,7 @@
 """Each test refuses a request, and then shows that the same request works for the one who may send it."""
 
+import json
+
 import pytest
 
 from chatkeep.model.callers import ALL_SCOPES, Scope
@@ -15,7 +17,8 @@ from tests.access.walker import (
     request_for,
     store_canaries,
 )
-from tests.support.api import body
+from tests.support.api import assistant, body, values_for_replies
+from tests.support.model import GREETING
 
 
 def signed(key, **headers):
@@ -29,7 +32,10 @@ class Target:
         self.name, self.key = name, admin.key(name)
         self._endpoint, self._client, self._admin = endpoint, client, admin
         self._as_service = signed(service_key, x_on_behalf_of=name)
-        self._request = request_for(endpoint, store_canaries(client, self._as_service))
+        values = store_canaries(client, self._as_service)
+        values |= values_for_replies(client, endpoint, values["session_id"], CANARY, self._as_service)
+        self._request = request_for(endpoint, values)
+        client.headers["x-session-id"] = values["session_id"]
 
     def send(self, headers):
         """Return the answer, and the tables in which it changed the user's rows."""
@@ -149,7 +155,8 @@ def test_no_text_is_shown_without_the_read_scope(endpoint, target, admin):
 
 
 @each(GUARDED)
-def test_a_default_browser_token_can_neither_write_messages_nor_erase(endpoint, target, admin, server):
+def test_a_default_browser_token_can_neither_write_messages_nor_erase(endpoint, target, admin, server, scripted_model):
+    calls_before = len(scripted_model.requests)
     token = body(server.as_user(target.name).post("/v1/tokens"), 201)["token"]
     entries_before = {row[-1] for row in admin.rows_of(target.name)["messages"]}
     response, changed = target.send(signed(token))
@@ -157,9 +164,15 @@ def test_a_default_browser_token_can_neither_write_messages_nor_erase(endpoint, 
     assert response.status_code == (endpoint.status if is_allowed else 403)
     assert not changed & {"owners", "keys", "key_apps"}
     new_entries = {row[-1] for row in admin.rows_of(target.name)["messages"]} - entries_before - {None}
-    assert all(CANARY.encode() in entry for entry in new_entries), "only a copy of a stored message may appear"
+    said = [json.loads(entry)["message"] for entry in new_entries if CANARY.encode() not in entry]  # Not copies.
+    if len(scripted_model.requests) > calls_before:
+        said.remove(assistant(GREETING))
+        assert said.pop()["role"] == "user"
+    assert said == []
 
 
-@pytest.mark.parametrize("path", ["/nowhere", "/v1/x", "/chat-history/x", "/api/v1/x", "/api/x", "/history/x"])
+@pytest.mark.parametrize(
+    "path", ["/nowhere", "/v1/x", "/chat-history/x", "/api/v1/x", "/api/x", "/history/x", "/agent/x"]
+)
 def test_an_unknown_path_is_404_in_the_shape_of_its_dialect(anonymous, path):
     assert_refused(anonymous.get(path), 404)

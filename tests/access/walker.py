@@ -53,6 +53,7 @@ def request_for(endpoint, values):
     if endpoint.query_type is not None:
         fields = msgspec.structs.fields(endpoint.query_type)
         request["params"] = {field.name: values[field.name] for field in fields if field.required}
+        request["params"] |= {field.name: False for field in fields if field.name == "follow"}
     if endpoint.body_type is not None:
         request["json"] = {name: values.get(name, value) for name, value in endpoint.example.items()}
     return request
@@ -62,7 +63,7 @@ def assert_refused(response, status):
     """The shapes are spelled out here, so that they are not taken from the code under test."""
     assert response.status_code == status, response.text
     path, found = response.request.url.path, response.json()
-    if path.startswith(("/chat-history", "/api/v1/")):
+    if path.startswith(("/chat-history", "/api/v1/", "/agent/")):
         text = found["message"]
         assert found == {"status": "error", "message": text, "data": None}
     elif path.startswith("/api/"):
@@ -73,6 +74,6 @@ def assert_refused(response, status):
         assert found == {"detail": text}
     else:
         text = found["error"]["message"]
-        openai_only = {"type"} if path.startswith("/v1/conversations") else set()
+        openai_only = {"type"} if path.startswith(("/v1/conversations", "/v1/chat/")) else set()
         assert list(found) == ["error"] and set(found["error"]) == {"code", "message", "param"} | openai_only
     assert isinstance(text, str) and text and CANARY not in text

@@ -16,7 +16,7 @@ MESSAGES = session_path("s", "/messages")
 
 
 def check_refusal(response, status):
-    if response.request.url.path.startswith("/v1/conversations"):
+    if response.request.url.path.startswith(("/v1/conversations", "/v1/chat/")):
         found = body(response, status)
         assert {name: set(value) for name, value in found.items()} == {"error": {"message", "type", "param", "code"}}
         assert response.headers["x-should-retry"] == "false"
@@ -128,7 +128,7 @@ def field_names(kind):
 def junk_requests(endpoint, number, rng):
     """Each path value, parameter and body field in turn gets junk, while the rest stays valid."""
     good = number if endpoint.path.startswith("/api/chat/") else "s"
-    path = endpoint.path.format(session_id=good, message_id="none", run_id="none")
+    path = endpoint.path.format(session_id=good, message_id="none", run_id="none", reply_id="none", ontology_id="p")
 
     def escaped(value):
         return quote(str(value), safe="", errors="surrogatepass")
@@ -155,7 +155,10 @@ def test_junk_in_any_path_parameter_or_field_is_never_a_500(api):
     number, rng = create(api, "s", messages=named("m1", "m2"))["number"], random.Random(1)
     for endpoint in all_endpoints():
         for url, content in junk_requests(endpoint, number, rng):
-            check_answer(api.request(endpoint.method, url, content=json.dumps(content)))
+            with api.stream(endpoint.method, url, content=json.dumps(content), headers={"x-session-id": "t"}) as answer:
+                if answer.is_error or endpoint.returns != "text/event-stream":  # That one need never end.
+                    answer.read()
+                check_answer(answer)
     assert session(api, "s")["number"] == number
 
 

@@ -7,7 +7,7 @@ import openapi_spec_validator
 import pytest
 
 from chatkeep.server.routes import all_endpoints
-from tests.support.api import add_metric, assistant, body, create, entry, tool_call, user
+from tests.support.api import add_metric, assistant, body, create, entry, tool_call, user, values_for_replies
 
 JSON = "application/json"
 each_endpoint = pytest.mark.parametrize("endpoint", all_endpoints(), ids=lambda one: f"{one.method} {one.path}")
@@ -89,6 +89,8 @@ def test_undocumented_field_fails_the_check(document):
 def test_real_answers_and_errors_match_the_document(server, api, other, document, path_values, endpoint):
     operation = document["paths"][endpoint.path][endpoint.method.lower()]
     in_path = {one["name"]: one["schema"]["type"] for one in operation["parameters"] if one["in"] == "path"}
+    path_values["string"] |= values_for_replies(api, endpoint, "seen", "The 9:04")
+    api.headers["x-session-id"] = "seen"
     path = endpoint.path.format_map({name: path_values[kind][name] for name, kind in in_path.items()})
     example = None
     if "requestBody" in operation:
@@ -111,7 +113,7 @@ def test_real_answers_and_errors_match_the_document(server, api, other, document
         check_answer(document, operation, response)
 
     names = {one["name"] for one in operation["parameters"] if one["in"] == "query"}
-    required = {"max_tokens": 1000} if "max_tokens" in names else {}
+    required = {"max_tokens": 1000} if "max_tokens" in names else {"follow": False} if "follow" in names else {}
     for params in [required, {"limit": 1}] if "limit" in names else [required]:
         response = caller.request(endpoint.method, path, params=params, json=example)
         assert response.status_code == endpoint.status, response.text

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import chatkeep
 from chatkeep import Chatkeep, errors
 from chatkeep.api.native import api as native_api
-from chatkeep.client.connection import Connection
+from chatkeep.client.caller import Caller
 from chatkeep.server.routes import all_endpoints
 from tests.support.api import assistant, named, texts, user
 from tests.support.servers import make_key
@@ -23,9 +23,11 @@ def ids(found):
 
 
 def test_every_native_route_is_reached_and_answers_with_its_declared_fields(keep, alice, user_name, monkeypatch):
-    reached, send = set(), Connection.send
+    reached, request = set(), Caller.request
     monkeypatch.setattr(
-        Connection, "send", lambda self, request: reached.add(request.endpoint.handler) or send(self, request)
+        Caller,
+        "request",
+        lambda self, handler, *path, **rest: reached.add(handler) or request(self, handler, *path, **rest),
     )
     chat = alice.session("trip")
     [entry] = chat.append(named("a"))
@@ -37,6 +39,10 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(keep
     assert chat.metrics() == [metric]
     assert chat.diagram() == {"format": "mermaid", "content": "graph LR"}
     assert chat.fork(id="copy").messages() == [entry]
+    with chat.reply() as reply:
+        reply.write("Hi")
+    assert chat.cancel() is None
+    [opened] = chat.events(follow=False)
     chat.delete_message("a")
     chat.delete()
     copy = alice.session("copy", create=False)
@@ -45,6 +51,7 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(keep
     assert listed["id"] == alice.info()["id"]
     for result, kind in [
         (entry, chatkeep.Entry),
+        (opened, chatkeep.Event),
         (metric, chatkeep.Metric),
         (listed, chatkeep.UserInfo),
         (copy.info(), chatkeep.SessionInfo),

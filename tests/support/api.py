@@ -94,9 +94,9 @@ def thread(api, thread_id):
 def refusal(response, status):
     """Check that an error has exactly the shape of its path's dialect, and return its message."""
     found, path = body(response, status), response.request.url.path
-    if path.startswith(("/chat-history", "/api/v1/")):
+    if path.startswith(("/chat-history", "/api/v1/", "/agent/")):
         message = found["message"]
-        assert found == {"status": "error", "message": message, "data": None}
+        assert found == {"status": "conflict" if status == 409 else "error", "message": message, "data": None}
     elif path.startswith("/api/"):
         message = found["error"]
         assert found == {"success": False, "error": message}
@@ -114,6 +114,17 @@ def refusal(response, status):
         }
     assert isinstance(message, str) and message
     return message
+
+
+def values_for_replies(api, endpoint, session_id, text, headers=None):
+    """Start a reply if the route needs one. It cannot be there for all, since it keeps a new one from starting."""
+    values = {"ontology_id": "travel", "reply_id": "none", "offset": 1}
+    if "{reply_id}" in endpoint.path or endpoint.path.endswith("/cancel"):
+        path = session_path(session_id, "/replies")
+        values["reply_id"] = body(api.post(path, json={"lease_seconds": 3600}, headers=headers), 201)["id"]
+        chunks = {"offset": 0, "deltas": [{"content": text}]}
+        body(api.post(f"{path}/{values['reply_id']}/chunks", json=chunks, headers=headers))
+    return values
 
 
 def checkpoint_update(text):

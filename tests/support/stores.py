@@ -11,6 +11,7 @@ import msgspec
 from chatkeep.history.checkpoints.saving import save_update
 from chatkeep.history.keys import create_key
 from chatkeep.history.records import add_metric, put_diagram
+from chatkeep.history.replies import add_chunks, start_reply
 from chatkeep.history.sessions import create_session
 from chatkeep.history.summaries import put_summary
 from chatkeep.maintenance.checking import find_problems
@@ -18,6 +19,7 @@ from chatkeep.model.callers import ALL_SCOPES, Owner
 from chatkeep.model.checkpoints import CheckpointUpdate
 from chatkeep.model.context import NewSummary
 from chatkeep.model.records import Diagram, NewMetric
+from chatkeep.model.replies import Chunks, NewReply
 from chatkeep.model.sessions import NewSession
 from chatkeep.storage import open_database
 from tests.support.api import checkpoint_update
@@ -69,6 +71,8 @@ async def add_full_session(db, owner, word, messages=3):
     await put_diagram(db, owner, word, Diagram(word, word))
     await save_update(db, owner, word, request(CheckpointUpdate, **checkpoint_update(word)))
     await put_summary(db, owner, word, NewSummary(word, f"{word}-0"))
+    reply = await start_reply(db, owner, word, NewReply(3600), None)
+    await add_chunks(db, owner, word, reply.id, Chunks(0, [{"content": word}]), None)
     return session
 
 

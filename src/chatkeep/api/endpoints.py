@@ -1,13 +1,14 @@
 """How a route is declared. The server, its OpenAPI document and the Python client all read this declaration."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from msgspec import Struct
 
+from chatkeep.chat.live import Live
 from chatkeep.model.callers import Grant, Owner, Scope
 from chatkeep.model.errors import ChatkeepError
 from chatkeep.storage import Database
@@ -33,11 +34,26 @@ class Call(Struct):
     credential: str
     idempotency_key: str | None
     forget_credentials: Callable[[], None]
+    live: Live
+    header: Callable[[str], str | None]
 
 
 class AppCall(Struct):
     db: Database
     app: str
+
+
+class Stream(Struct):
+    """An answer that is written over time. Whoever takes it closes `rest`."""
+
+    media_type: str
+    first: bytes
+    rest: AsyncGenerator[bytes]
+
+    @classmethod
+    async def begin(cls, media_type: str, chunks: AsyncGenerator[bytes]) -> Self:
+        """An error before the first chunk is still an ordinary refusal."""
+        return cls(media_type, await anext(chunks), chunks)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ async def append_messages(call: Call, session_id: str, body: Append) -> bytes:
     With `parent_id` this is an edit or a regeneration: the new branch becomes current, and the old one stays.
     """
     entries = await appending.append_messages(call.db, call.owner, session_id, body, call.idempotency_key)
+    call.live.watcher.wake(call.owner, session_id)
     return b'{"data":[%b]}' % b",".join(entries)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from chatkeep.chat.settings import CapParameter
 from chatkeep.cli.options import DEFAULT_DB, Db, parse_duration, with_store
 from chatkeep.history.keys import create_key
 from chatkeep.model.callers import ALL_SCOPES, DEFAULT_APP
@@ -41,6 +42,36 @@ def serve(
     client_timeout: Annotated[
         float, _option("client-timeout", "SECONDS", "How long a client may stall.", min=0.1)
     ] = Settings.client_timeout,
+    shutdown_timeout: Annotated[
+        int, _option("shutdown-timeout", "SECONDS", "How long requests and turns get to finish at shutdown.", min=1)
+    ] = Settings.shutdown_timeout,
+    max_streams: Annotated[
+        int, _option("max-streams", "N", "Event streams, and turns, that a worker holds at once.", min=1)
+    ] = Settings.max_streams,
+    model_url: Annotated[
+        str | None, _option("model-url", "URL", "Chat with the OpenAI-compatible API at this base URL.")
+    ] = None,
+    model: Annotated[str | None, _option("model", "NAME", "The model for requests that name none.")] = None,
+    model_key: Annotated[str | None, _option("model-key", "KEY", "The API key for the model.")] = None,
+    allowed_model: Annotated[
+        list[str] | None, _option("allowed-model", "NAME", "Another model that requests may name; repeat for more.")
+    ] = None,
+    model_timeout: Annotated[
+        float, _option("model-timeout", "SECONDS", "How long the model may stall.", min=0.1)
+    ] = Settings.model_timeout,
+    context_tokens: Annotated[
+        int, _option("context-tokens", "N", "The budget for the messages sent to the model.", min=1)
+    ] = Settings.context_tokens,
+    max_output_tokens: Annotated[
+        int, _option("max-output-tokens", "N", "The cap on a reply's tokens.", min=1)
+    ] = Settings.max_output_tokens,
+    output_cap_parameter: Annotated[
+        CapParameter | None,
+        _option("output-cap-parameter", "NAME", "max_tokens or max_completion_tokens; by default it follows the URL."),
+    ] = None,
+    max_turns: Annotated[
+        int, _option("max-turns", "N", "Turns that one user may have running, on all servers.", min=1)
+    ] = Settings.max_turns,
     log_level: Annotated[
         Literal["info", "warning", "error"],
         _option("log-level", "LEVEL", "info logs every request; warning and error log only trouble."),
@@ -81,6 +112,17 @@ def serve(
         rate_limit=rate_limit,
         max_requests=max_requests,
         client_timeout=client_timeout,
+        shutdown_timeout=shutdown_timeout,
+        max_streams=max_streams,
+        model_url=model_url,
+        model=model,
+        model_key=model_key,
+        allowed_models=_split_commas(allowed_model),
+        model_timeout=model_timeout,
+        context_tokens=context_tokens,
+        max_output_tokens=max_output_tokens,
+        output_cap_parameter=output_cap_parameter,
+        max_turns=max_turns,
     )
     # The port is taken first: if that fails, no store is made, and the next start still shows a first key.
     with running.listen(host, port) as listener:

@@ -9,10 +9,12 @@ from typing import Any, Literal, Self
 
 from msgspec import UNSET, UnsetType
 
-from chatkeep.api import context, messages, records, sessions, users
+from chatkeep.api import context, events, messages, records, replies, sessions, users
 from chatkeep.client.caller import Caller
 from chatkeep.client.connection import Connection
 from chatkeep.client.counting import context_counted_by
+from chatkeep.client.following import AsyncEvents
+from chatkeep.client.replying import AsyncReply
 from chatkeep.client.requests import encode_body, plain
 from chatkeep.client.types import (
     Context,
@@ -29,6 +31,7 @@ from chatkeep.client.types import (
 )
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.errors import Conflict, InvalidRequest, SessionNotFound
+from chatkeep.model.replies import DEFAULT_LEASE_SECONDS
 
 
 class AsyncChat:
@@ -96,6 +99,30 @@ class AsyncChat:
 
     async def delete_summary(self) -> None:
         await self._caller.send(context.delete_summary, self._path)
+
+    def reply(
+        self,
+        *,
+        lease_seconds: int = DEFAULT_LEASE_SECONDS,
+        run_id: str | None = None,
+        mission_id: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> AsyncReply:
+        """A context manager that streams an assistant message in."""
+        fields = {"lease_seconds": lease_seconds, "run_id": run_id, "mission_id": mission_id, "metadata": metadata}
+        return AsyncReply(self._caller, self.id, fields)
+
+    async def cancel(self, message_id: str | None = None) -> str | None:
+        """Stop the reply that is being written, and return its id if there was one."""
+        answer = await self._caller.ask(replies.cancel_reply, self._path, body=encode_body({"message_id": message_id}))
+        stopped: str | None = answer["message_id"]
+        return stopped
+
+    def events(self, *, after: int | None = None, last_event_id: str | None = None, follow: bool = True) -> AsyncEvents:
+        """Follow new messages and reply chunks: from now, after a `seq`, or after an earlier event."""
+        query = {"after": after, "last_event_id": last_event_id, "follow": follow}
+        request = self._caller.request(events.follow_session, self._path, query=query)
+        return AsyncEvents(self._caller.connection, request, follow)
 
     async def info(self) -> SessionInfo:
         info: SessionInfo = await self._caller.ask(sessions.get_session, self._path)

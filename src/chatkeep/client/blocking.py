@@ -7,10 +7,14 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from chatkeep.client.asynchronous import AsyncChat, AsyncChatkeep, AsyncUser
 from chatkeep.client.connection import Connection
+from chatkeep.client.following import AsyncEvents
+from chatkeep.client.replying import AsyncReply
+from chatkeep.client.types import Event
 from chatkeep.model.callers import DEFAULT_APP
 
 P = ParamSpec("P")
 T = TypeVar("T")
+B = TypeVar("B", bound="_Bridge")
 
 
 class _Bridge:
@@ -40,6 +44,45 @@ def _blocking_for_chat(
     return wait
 
 
+def _bridged(method: Callable[Concatenate[Any, P], object], kind: type[B]) -> Callable[Concatenate[_Bridge, P], B]:
+    @functools.wraps(method)
+    def make(self: _Bridge, /, *args: P.args, **kwargs: P.kwargs) -> B:
+        return kind(method(self._inner, *args, **kwargs), self.connection)
+
+    return make
+
+
+class Reply(_Bridge):
+    """A reply being written. Leaving the block finishes it: as `complete`, or after an exception as `incomplete`."""
+
+    write = _blocking(AsyncReply.write)
+
+    def __enter__(self) -> Self:
+        self.id: str = self.connection.wait_for(self._inner.__aenter__()).id
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.connection.wait_for(self._inner.__aexit__(*failure))
+
+
+class Events(_Bridge):
+    """A session's events. The first is `open`, and whatever is written after that one arrives is seen."""
+
+    _inner: AsyncEvents
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        if self._inner.is_closed or (event := self.connection.wait_for(self._inner.next())) is None:
+            raise StopIteration
+        return event
+
+    def close(self) -> None:
+        if not self._inner.is_closed:
+            self.connection.wait_for(self._inner.aclose())
+
+
 class Chat(_Bridge):
     """One session of one user."""
 
@@ -54,6 +97,9 @@ class Chat(_Bridge):
     set_summary = _blocking(AsyncChat.set_summary)
     summary = _blocking(AsyncChat.summary)
     delete_summary = _blocking(AsyncChat.delete_summary)
+    reply = _bridged(AsyncChat.reply, Reply)
+    cancel = _blocking(AsyncChat.cancel)
+    events = _bridged(AsyncChat.events, Events)
     info = _blocking(AsyncChat.info)
     update = _blocking(AsyncChat.update)
     fork = _blocking_for_chat(AsyncChat.fork)

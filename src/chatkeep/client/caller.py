@@ -24,7 +24,10 @@ class Caller:
         self.user = user
         self.app = app
 
-    async def send(
+    async def send(self, handler: Handler, path: Mapping[str, str] | None = None, **parts: Any) -> bytes:
+        return await self.connection.send(self.request(handler, path, **parts))
+
+    def request(
         self,
         handler: Handler,
         path: Mapping[str, str] | None = None,
@@ -32,7 +35,8 @@ class Caller:
         query: Mapping[str, Any] | None = None,
         body: bytes | None = None,
         idempotency_key: str | None = None,
-    ) -> bytes:
+        is_repeatable: bool = False,
+    ) -> Request:
         for name, value in (path or {}).items():
             check_id(text(value, name), name)  # A URL cannot carry "" or "..", so the server would never see them.
         if idempotency_key is not None:
@@ -40,8 +44,8 @@ class Caller:
         if body is not None:
             check_body_size(len(body))
         pairs = encode_query(query) if query else []
-        return await self.connection.send(
-            Request(ENDPOINT_OF[handler], self.app, self.user, path or {}, pairs, body, idempotency_key)
+        return Request(
+            ENDPOINT_OF[handler], self.app, self.user, path or {}, pairs, body, idempotency_key, is_repeatable
         )
 
     async def ask(self, handler: Handler, path: Mapping[str, str] | None = None, **parts: Any) -> Any:

@@ -7,7 +7,7 @@ import random
 import secrets
 import threading
 import weakref
-from collections.abc import Coroutine
+from collections.abc import AsyncGenerator, Coroutine
 from typing import Any, Protocol, TypeVar
 
 from chatkeep.client.home import HomeLoop, already_closed
@@ -31,6 +31,8 @@ class Transport(Protocol):
     can_lose_answers: bool  # A write may land though its caller hears nothing.
 
     async def send(self, request: Request) -> bytes: ...
+
+    def stream(self, request: Request) -> AsyncGenerator[bytes]: ...
 
     async def close(self) -> None: ...
 
@@ -73,7 +75,7 @@ class Connection:
 
     def __init__(self, location: str, key: str | None, timeout_seconds: float, retries: int) -> None:
         self._link = _Link(location, _key_for(location, key), timeout_seconds)
-        self._retries = retries
+        self.retries = retries
         self._starting = threading.Lock()
         self._home: HomeLoop | None = None
         self._is_closed = False
@@ -103,6 +105,10 @@ class Connection:
     async def open(self) -> None:
         await self.home.finish(self._link.open())
 
+    async def transport(self) -> Transport:
+        """For work that is at home."""
+        return self._link.transport or await self._link.open()
+
     async def send(self, request: Request) -> bytes:
         transport = self._link.transport
         if transport and transport.reads_on_any_loop and request.endpoint.method == "GET" and not self._is_closed:
@@ -131,9 +137,10 @@ class Connection:
             self._home, self._link = None, self._link.unopened_copy()
 
     async def _send_with_retries(self, request: Request) -> bytes:
-        transport = self._link.transport or await self._link.open()
+        transport = await self.transport()
         method = request.endpoint.method
-        if transport.can_lose_answers and method == "POST" and request.idempotency_key is None:
+        needs_key = transport.can_lose_answers and method == "POST" and not request.is_repeatable
+        if needs_key and request.idempotency_key is None:
             request.idempotency_key = secrets.token_hex(16)
         attempt, may_have_landed = 0, False
         while True:
@@ -146,13 +153,18 @@ class Connection:
                 raise
             except Unavailable as error:
                 may_have_landed = may_have_landed or not isinstance(error, _NOTHING_WAS_DONE)
-                backoff = min(_FIRST_PAUSE_SECONDS * 2 ** min(attempt, 10), _LONGEST_PAUSE_SECONDS)
-                pause = max(error.retry_after_seconds, backoff * random.uniform(0.5, 1))
-                is_hopeless = isinstance(error, DiskFull) or pause > _LONGEST_PAUSE_SECONDS
-                if is_hopeless or attempt >= self._retries:
-                    raise
+                pause = retry_pause(error, attempt, self.retries)
             await asyncio.sleep(pause)
             attempt += 1
+
+
+def retry_pause(error: Unavailable, attempt: int, retries: int) -> float:
+    """Raise the error if there is to be no other attempt."""
+    backoff = min(_FIRST_PAUSE_SECONDS * 2 ** min(attempt, 10), _LONGEST_PAUSE_SECONDS)
+    pause: float = max(error.retry_after_seconds, backoff * random.uniform(0.5, 1))
+    if isinstance(error, DiskFull) or pause > _LONGEST_PAUSE_SECONDS or attempt >= retries:
+        raise error
+    return pause
 
 
 def _key_for(location: str, key: str | None) -> str | None:

@@ -5,13 +5,16 @@ import contextlib
 import contextvars
 import os
 import secrets
+from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from chatkeep.api.endpoints import AppCall, Call
+from chatkeep.api.endpoints import AppCall, Call, Stream
 from chatkeep.api.inputs import parse_body, parse_query
+from chatkeep.chat.live import Live
+from chatkeep.chat.settings import ChatSettings
 from chatkeep.client.requests import Request
 from chatkeep.maintenance.upkeep import run_upkeep
 from chatkeep.model.callers import ALL_SCOPES, Grant, Owner, Scope
@@ -30,6 +33,7 @@ class EmbeddedTransport:
         self.reads_on_any_loop = db.reads_on_any_loop
         self.can_lose_answers = db.can_lose_answers
         self._db = db
+        self._live = Live(db, ChatSettings())
         self._secret = secrets.token_hex(24)
         self._upkeep = asyncio.create_task(run_upkeep(db), context=contextvars.Context())
 
@@ -49,6 +53,18 @@ class EmbeddedTransport:
         return transport
 
     async def send(self, request: Request) -> bytes:
+        answer = await self._handle(request)
+        return answer if isinstance(answer, bytes) else msgspec.json.encode(answer)
+
+    async def stream(self, request: Request) -> AsyncGenerator[bytes]:
+        answer = await self._handle(request)
+        assert isinstance(answer, Stream)
+        async with contextlib.aclosing(answer.rest):
+            yield answer.first
+            async for chunk in answer.rest:
+                yield chunk
+
+    async def _handle(self, request: Request) -> object:
         endpoint = request.endpoint
         call: Call | AppCall
         if not isinstance(endpoint.access, Scope):
@@ -58,18 +74,17 @@ class EmbeddedTransport:
                 'An embedded store has no key to take the user from. Name one: keep.user("alice").', "X-On-Behalf-Of"
             )
         else:
-            call = Call(
-                self._db, Owner(request.app, request.user), _GRANT, self._secret, request.idempotency_key, _no_op
-            )
+            owner = Owner(request.app, request.user)
+            call = Call(self._db, owner, _GRANT, self._secret, request.idempotency_key, _no_op, self._live, _no_op)
         arguments: dict[str, Any] = dict(request.path)
         if endpoint.query_type is not None:
             arguments["query"] = parse_query(request.query, endpoint.query_type)
         if endpoint.body_type is not None:
             arguments["body"] = await parse_body(request.body or b"{}", endpoint.body_type)
-        answer = await endpoint.handler(call, **arguments)
-        return answer if isinstance(answer, bytes) else msgspec.json.encode(answer)
+        return await endpoint.handler(call, **arguments)
 
     async def close(self) -> None:
+        await self._live.close(0)
         self._upkeep.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await self._upkeep
@@ -84,5 +99,5 @@ def _real_path(location: str) -> str:
     return os.path.realpath(Path(location).expanduser())
 
 
-def _no_op() -> None:
+def _no_op(*_: object) -> None:
     pass

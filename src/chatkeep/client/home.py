@@ -39,6 +39,7 @@ class HomeLoop:
     def __init__(self, clean_up: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._loop = _Loop()
         self._tasks: dict[concurrent.futures.Future[Any], asyncio.Task[Any]] = {}
+        self._chores: set[asyncio.Task[Any]] = set()
         self._door = threading.Lock()
         self._is_closing = False
         self._closing = asyncio.Event()
@@ -50,6 +51,27 @@ class HomeLoop:
     @property
     def is_current(self) -> bool:
         return threading.get_ident() == self._thread.ident
+
+    @property
+    def is_closing(self) -> bool:
+        return self._is_closing
+
+    def run_until_closing(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """At home, start work that may never end. Closing cancels it, where it waits for other work."""
+        task = self._loop.create_task(work)
+        self._chores.add(task)
+        task.add_done_callback(self._chores.discard)
+        if self._is_closing:
+            task.cancel()
+        return task
+
+    async def unless_closing(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+        try:
+            return await self.run_until_closing(work())
+        except asyncio.CancelledError:
+            if self._is_closing:
+                return None
+            raise
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` at home, and block until it is done. Ctrl-C cancels it."""
@@ -111,8 +133,10 @@ class HomeLoop:
     def _run(self, clean_up: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def serve() -> None:
             await self._closing.wait()
-            if self._tasks:
-                await asyncio.wait(self._tasks.values())
+            for chore in self._chores:
+                chore.cancel()
+            if running := [*self._tasks.values(), *self._chores]:
+                await asyncio.wait(running)
             await clean_up()
 
         serving = self._loop.create_task(serve())

@@ -1,24 +1,19 @@
 """The transport for a Chatkeep server."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import AsyncGenerator, Iterator
 from urllib.parse import quote
 
 import httpx
 import msgspec
 
+from chatkeep.api.events import HEARTBEAT_SECONDS
 from chatkeep.api.inputs import parse_query
 from chatkeep.api.native import NativeError
-from chatkeep.client.requests import Request, Unreachable
+from chatkeep.client.requests import Request, Unreachable, error_from
+from chatkeep.formats import sse
 from chatkeep.model.errors import ChatkeepError, ConfigurationError, LimitExceeded, Unavailable
 
-
-def _with_subclasses(kind: type[ChatkeepError]) -> Iterator[type[ChatkeepError]]:
-    yield kind
-    for subclass in kind.__subclasses__():
-        yield from _with_subclasses(subclass)
-
-
-_ERRORS = {kind.code: kind for kind in _with_subclasses(ChatkeepError) if "code" in vars(kind)}
 _PROXY_TROUBLE = (429, 502, 503, 504)
 _CONNECT_SECONDS = 5
 
@@ -40,6 +35,7 @@ class RemoteTransport:
 
     def __init__(self, url: str, key: str, timeout_seconds: float) -> None:
         self._name = _checked_url(url)
+        self._streams: httpx.AsyncClient | None = None
         self._http = httpx.AsyncClient(
             base_url=url,
             headers={"authorization": f"Bearer {key}"},
@@ -47,36 +43,58 @@ class RemoteTransport:
         )
 
     async def send(self, request: Request) -> bytes:
+        with self._explaining():
+            response = await self._http.send(self._build(request))
+        if response.is_success and response.headers.get("content-type", "").startswith("application/json"):
+            return response.content
+        raise self._to_error(response)
+
+    async def stream(self, request: Request) -> AsyncGenerator[bytes]:
+        # A pool of their own, so that open streams cannot starve the other requests.
+        self._streams = self._streams or httpx.AsyncClient(limits=httpx.Limits(max_connections=None))
+        with self._explaining():
+            built = self._build(request)
+            built.extensions["timeout"]["read"] += HEARTBEAT_SECONDS
+            async with contextlib.aclosing(await self._streams.send(built, stream=True)) as response:
+                if not response.headers.get("content-type", "").startswith(sse.MEDIA_TYPE):
+                    await response.aread()
+                    raise self._to_error(response)
+                async for received in response.aiter_bytes():
+                    yield received
+
+    async def close(self) -> None:
+        await self._http.aclose()
+        if self._streams is not None:
+            await self._streams.aclose()
+
+    def _build(self, request: Request) -> httpx.Request:
         if request.query:
             parse_query(request.query, request.endpoint.query_type)  # A value far past its limit fits in no URL.
         headers = {"x-app-id": request.app, "x-on-behalf-of": request.user, "idempotency-key": request.idempotency_key}
         if request.body is not None:
             headers["content-type"] = "application/json"
+        return self._http.build_request(
+            request.endpoint.method,
+            request.endpoint.path.format_map({name: quote(value, safe="") for name, value in request.path.items()}),
+            params=tuple(request.query),
+            content=request.body,
+            headers=[(name.encode(), value.encode()) for name, value in headers.items() if value is not None],
+        )
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
         try:
-            response = await self._http.request(
-                request.endpoint.method,
-                request.endpoint.path.format_map({name: quote(value, safe="") for name, value in request.path.items()}),
-                params=tuple(request.query),
-                content=request.body,
-                headers=[(name.encode(), value.encode()) for name, value in headers.items() if value is not None],
-            )
+            yield
         except httpx.InvalidURL:
             raise LimitExceeded("The filters are too long for a URL. Use fewer or shorter ones.") from None
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Unreachable(f"Cannot connect to {self._name}: {str(error) or 'no answer'}.", None, 0) from error
         except httpx.RequestError as error:
             raise Unavailable(f"{self._name} did not answer ({type(error).__name__}).", None, 0) from error
-        if response.is_success and response.headers.get("content-type", "").startswith("application/json"):
-            return response.content
-        raise self._to_error(response)
-
-    async def close(self) -> None:
-        await self._http.aclose()
 
     def _to_error(self, response: httpx.Response) -> ChatkeepError:
         try:
-            detail = msgspec.json.decode(response.content, type=NativeError).error
-            error = _ERRORS.get(detail.code, ChatkeepError)(detail.message, detail.param)
+            error = error_from(msgspec.json.decode(response.content, type=NativeError))
         except msgspec.DecodeError:
             if response.status_code not in _PROXY_TROUBLE:
                 return ConfigurationError(f"{self._name} answered {response.status_code}, and not as Chatkeep does.")

@@ -1,7 +1,7 @@
 """A request as either transport takes it, and Python values as the JSON and query text that it carries."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -10,8 +10,9 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from chatkeep.api.endpoints import Endpoint
+from chatkeep.api.native import NativeError
 from chatkeep.model import limits
-from chatkeep.model.errors import LimitExceeded, MalformedJSON, Unavailable, WrongType
+from chatkeep.model.errors import ChatkeepError, LimitExceeded, MalformedJSON, Unavailable, WrongType
 
 # `float` turns a number that is too large into infinity, where msgspec alone would refuse the whole page.
 decode_answer = msgspec.json.Decoder(float_hook=float).decode
@@ -25,10 +26,24 @@ class Request(Struct):
     query: list[tuple[str, str]]
     body: bytes | None
     idempotency_key: str | None
+    is_repeatable: bool = False  # Sending it twice is harmless even without a key.
 
 
 class Unreachable(Unavailable):
     """No connection could be made, so the request was never sent."""
+
+
+def _with_subclasses(kind: type[ChatkeepError]) -> Iterator[type[ChatkeepError]]:
+    yield kind
+    for subclass in kind.__subclasses__():
+        yield from _with_subclasses(subclass)
+
+
+_ERRORS = {kind.code: kind for kind in _with_subclasses(ChatkeepError) if "code" in vars(kind)}
+
+
+def error_from(answer: NativeError) -> ChatkeepError:
+    return _ERRORS.get(answer.error.code, ChatkeepError)(answer.error.message, answer.error.param)
 
 
 def plain(value: Any) -> Any:

@@ -25,6 +25,7 @@ class Entry(TypedDict):
     created_at: str
     message: dict[str, Any]
     format: NotRequired[Literal["responses", "langchain"]]
+    status: NotRequired[Literal["streaming", "incomplete"]]
     run_id: NotRequired[str]
     mission_id: NotRequired[str]
     metadata: NotRequired[dict[str, str]]
@@ -35,6 +36,12 @@ class Entry(TypedDict):
     step_id: NotRequired[str | int]
     html_generation_id: NotRequired[str | int]
     time_is_estimated: NotRequired[bool]
+
+
+class Event(TypedDict):
+    id: str
+    event: Literal["open", "message", "chunk", "end", "deleted"]
+    data: dict[str, Any]
 
 
 class SessionInfo(TypedDict):

@@ -82,6 +82,8 @@ def check_message_size(message: Raw, where: str) -> None:
 def _checked_entry(new: NewEntry, where: str) -> Entry:
     if new.parent_id is not None and new.seq is None:
         raise InvalidRequest(f"{where} cannot choose its parent. Set parent_id beside messages.", f"{where}.parent_id")
+    if new.status == "streaming" and new.seq is None:
+        raise InvalidRequest(f"{where} cannot be appended as streaming. Start a reply instead.", f"{where}.status")
     for field in _ID_FIELDS:
         if isinstance(value := getattr(new, field), str):
             check_id(value, f"{where}.{field}")
@@ -94,6 +96,7 @@ def _checked_entry(new: NewEntry, where: str) -> Entry:
         created_at=to_stamp(new.created_at, f"{where}.created_at") if new.created_at else "",
         message=new.message,
         format=new.format,
+        status="complete" if new.status == "complete" else "incomplete",  # Nothing will finish a copy.
         run_id=new.run_id,
         mission_id=new.mission_id,
         metadata=new.metadata,

@@ -35,6 +35,7 @@ _ID_PREFIXES = {
     "custom_tool_call_output": "ctco",
     "reasoning": "rs",
 }
+_STATUSES = {"complete": "completed", "streaming": "in_progress", "incomplete": "incomplete"}
 # The API always returns these with a status, though they can be written without one.
 _TYPES_WITH_STATUS = frozenset(
     {
@@ -59,6 +60,7 @@ class Item(NamedTuple):
     id: str
     slot: int
     written: Raw  # As it was sent, or as an agent would have sent it: with no id or status of ours.
+    status: str = "complete"
 
 
 class _CallsAndRefusal(Struct):
@@ -76,16 +78,16 @@ def new_item_id(item: Raw) -> str:
 
 def items_of(entry: Entry) -> list[Item]:
     if entry.format == "responses":
-        return [Item(entry.id, MAIN_SLOT, entry.message)]
+        return [Item(entry.id, MAIN_SLOT, entry.message, entry.status)]
     message = check_as_chat(entry.format, entry.message, "message")
     if message is None or message.role == "custom":
         return []
     calls, refusal = _calls_and_refusal(entry, message) if message.role == "assistant" else ({}, None)
     main = _main_item(entry, message, refusal, bool(calls))
-    found = [] if main is None else [Item(entry.id, MAIN_SLOT, Raw(_encode(main)))]
+    found = [] if main is None else [Item(entry.id, MAIN_SLOT, Raw(_encode(main)), entry.status)]
     for slot, (call_id, function) in calls.items():
         call = {"type": "function_call", "call_id": call_id, "name": function.name, "arguments": function.arguments}
-        found.append(Item(f"fc_{entry.id}_{slot}", slot, Raw(_encode(call))))
+        found.append(Item(f"fc_{entry.id}_{slot}", slot, Raw(_encode(call)), entry.status))
     return found
 
 
@@ -95,7 +97,7 @@ def as_listed(item: Item) -> Raw:
     fields["id"] = item.id
     fields["type"] = kind = responses.type_of(item.written)
     if kind in _TYPES_WITH_STATUS and fields.get("status", _NULL) == _NULL:
-        fields["status"] = "completed"
+        fields["status"] = _STATUSES[item.status]
     if kind == "message" and _is_string(fields["content"]):
         fields["content"] = [_text_part(fields["content"], _text_in(fields["role"]) == "assistant")]
     return Raw(_encode(fields))

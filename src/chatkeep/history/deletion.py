@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from chatkeep.history.checkpoints.pieces import forget_message
+from chatkeep.history.chunks import drop_reply
 from chatkeep.history.ownership import lock_session
 from chatkeep.history.rows import SessionRow, save_branch
 from chatkeep.history.summaries import forget_summary_of
@@ -125,6 +126,8 @@ async def remove_message(tx: Transaction, session: SessionRow, message_id: str) 
     await _delete_metrics(tx, session, message_id)
     if session.has_checkpoints:
         await forget_message(tx, session, message_id)
+    if session.reply == position:
+        await drop_reply(tx, session)
     if place is not None:
         session.message_count -= 1
     if session.head == position:

@@ -130,6 +130,15 @@ async def verify_key(db: Database, secret: str) -> Grant:
     return Grant(kind, user, tuple(row[-1] for row in rows), frozenset(_parse_scopes(scopes)), expires_at, key_id)
 
 
+async def unrevoked_keys(db: Database, key_ids: list[str]) -> set[str]:
+    rows = await db.fetch(
+        "SELECT keys.id FROM keys LEFT JOIN keys AS minter ON minter.id = keys.minted_by "
+        "WHERE keys.id = ANY($1) AND coalesce(keys.revoked_at, minter.revoked_at) IS NULL",
+        key_ids,
+    )
+    return {key_id for (key_id,) in rows}
+
+
 async def list_keys(db: Database) -> list[Key]:
     """Oldest first, without browser tokens."""
     rows = await db.fetch(

@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
+from chatkeep.history.chunks import fill_in_reply
 from chatkeep.history.ownership import find_session, find_session_with
 from chatkeep.history.rows import LONG_WORK_BYTES, POSITIONS_PER_SESSION, SessionRow
 from chatkeep.history.tree import fetch_entries, is_known_current, prepare_to_walk, trace_branch
@@ -62,7 +63,7 @@ async def read_entries(db: Database, owner: Owner, ref: SessionRef, query: Entry
         raise bad_cursor()
     tip = None if is_whole_tree else session.head
     began_at = session.origin + cursor.tip_seq if cursor and cursor.tip_seq else tip
-    if joined is None or not is_known_current(session, began_at):
+    if joined is None or session.reply is not None or not is_known_current(session, began_at):
         async with db.reading() as tx:
             session = await find_session(tx, owner, session.number)
             span = Span(column, session.origin + first_seq, session.origin + last_seq)
@@ -70,6 +71,7 @@ async def read_entries(db: Database, owner: Owner, ref: SessionRef, query: Entry
             if cursor is not None and began_at is not None:
                 span, tip = await _stay_on_branch(tx, session, span, began_at, is_backward)
             joined, following = await read_span(tx, session, span, size, is_backward)
+            joined = await fill_in_reply(tx, session, joined)
 
     if following is None:
         return session, EntryPage(joined, None, session.has_other_formats)

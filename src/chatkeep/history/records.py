@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from chatkeep.history.ownership import find_session, lock_session
 from chatkeep.history.retries import Receipt, run_once
-from chatkeep.history.rows import LONG_WORK_BYTES
+from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.history.tree import find_message
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
@@ -35,21 +35,8 @@ async def add_metric(
             session = await lock_session(tx, owner, ref)
             if new.message_id is not None:
                 await find_message(tx, session, new.message_id, "message_id")
-            values = (new.type, bytes(new.data), new.message_id, new.run_id, times.now())
-            [(metric_id,)] = await tx.fetch(
-                "INSERT INTO metrics (owner, session, type, data, message_id, run_id, created_at) "
-                "VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id",
-                session.owner,
-                session.number,
-                *values,
-            )
-            await tx.execute(
-                "UPDATE sessions SET latest_metric = $3 WHERE owner = $1 AND number = $2",
-                session.owner,
-                session.number,
-                metric_id,
-            )
-            return _to_metric((metric_id, *values)), [session.number, metric_id]
+            metric = await insert_metric(tx, session, new)
+            return metric, [session.number, metric.id]
 
         async def replay(receipt: Receipt) -> Metric:
             session = await find_session(tx, owner, receipt[0])
@@ -61,6 +48,24 @@ async def add_metric(
         return await run_once(tx, owner, idempotency_key, ("metric", ref, new), perform, replay)
 
     return await db.write(write)
+
+
+async def insert_metric(tx: Transaction, session: SessionRow, new: NewMetric) -> Metric:
+    values = (new.type, bytes(new.data), new.message_id, new.run_id, times.now())
+    [(metric_id,)] = await tx.fetch(
+        "INSERT INTO metrics (owner, session, type, data, message_id, run_id, created_at) "
+        "VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id",
+        session.owner,
+        session.number,
+        *values,
+    )
+    await tx.execute(
+        "UPDATE sessions SET latest_metric = $3 WHERE owner = $1 AND number = $2",
+        session.owner,
+        session.number,
+        metric_id,
+    )
+    return _to_metric((metric_id, *values))
 
 
 async def list_metrics(db: Database, owner: Owner, ref: SessionRef, query: PageQuery) -> Page[Metric]:

@@ -37,6 +37,7 @@ class SessionRow(Struct, gc=False):
     written_bytes: int
     largest_entry: int
     latest_metric: int | None
+    reply: int | None
     has_other_formats: bool
     has_checkpoints: bool
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from chatkeep.formats.drafts import to_draft
 from chatkeep.history.appending import extend_branch, read_drafts
+from chatkeep.history.chunks import as_copied
 from chatkeep.history.ownership import ensure_owner, find_session, lock_session, set_columns
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, run_once
@@ -83,7 +84,8 @@ async def fork_session(
         following: int | None = source.origin
         while following is not None:
             joined, following = await read_span(tx, source, span.within(following, source.end), limits.PAGE_ITEMS)
-            await extend_branch(tx, fork, [to_draft(entry) for entry in _decode_entries(b"[%b]" % joined)], "", {})
+            entries = [await as_copied(tx, source, entry) for entry in _decode_entries(b"[%b]" % joined)]
+            await extend_branch(tx, fork, [to_draft(entry) for entry in entries], "", {})
         await save_branch(tx, fork)
         return fork
 

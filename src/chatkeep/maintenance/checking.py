@@ -57,6 +57,11 @@ async def _find_strays(tx: Transaction) -> AsyncIterator[str]:
         "coalesce((SELECT max(id) FROM metrics WHERE session = number), 0)"
     ):
         yield f"session {number}: latest_metric is not its newest metric"
+    for (number,) in await tx.fetch(
+        "SELECT number FROM sessions LEFT JOIN replies ON session = number WHERE (reply IS NULL) <> (session IS NULL) "
+        "OR coalesce(deltas, 0) <> coalesce((SELECT max(through) FROM reply_chunks WHERE session = number), 0)"
+    ):
+        yield f"session {number}: its streaming reply disagrees with its chunks"
 
 
 async def _check_records(tx: Transaction, session: SessionRow) -> AsyncIterator[str]:
@@ -89,6 +94,7 @@ def _is_json_object(stored: str | bytes) -> bool:
 async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[str]:
     ids: dict[int | None, str | None] = {None: None}
     found = msgspec.structs.replace(session, head=None, shown=None, preview=None, message_count=0, last_seq=0)
+    found.reply = None
     batch = max(1, min(_ROWS_PER_READ, limits.PAGE_BYTES // (session.largest_entry or 1)))
     while rows := await tx.fetch(
         "SELECT position, parent, place, id, role, entry FROM messages "
@@ -114,6 +120,8 @@ async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[
                 yield f"message {seq} cannot be read"
             else:
                 preview = draft.preview
+                if entry.status == "streaming":
+                    found.reply = found.reply or position
                 if (entry.id, entry.seq, entry.parent_id, draft.role) != (message_id, seq, ids.get(parent, ""), role):
                     yield f"message {seq} disagrees with its row or its parent"
             if place is None:

@@ -8,6 +8,7 @@ from datetime import timedelta
 
 from chatkeep.history.deletion import Purge, drop_session, finish_purge, let_others_write, unfinished_purges
 from chatkeep.history.erasure import finish_erasure, unfinished_erasures
+from chatkeep.history.replies import end_lapsed_replies
 from chatkeep.history.retries import KEY_LIFETIME
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
 from chatkeep.model import times
@@ -19,6 +20,7 @@ _log = logging.getLogger("chatkeep")
 _SCRUB_SECONDS = 15.0
 _SCRUB_RETRY_SECONDS = 2.0
 _TIDY_SECONDS = 20.0
+_LEASE_CHECK_SECONDS = 1.0
 _LONGEST_RETENTION_PAUSE = timedelta(hours=1)
 _ROWS_PER_BATCH = 1000
 
@@ -28,6 +30,7 @@ async def run_upkeep(db: Database, retention: timedelta | None = None) -> None:
     async with asyncio.TaskGroup() as chores:
         chores.create_task(_repeat(functools.partial(_scrub_when_possible, db), _SCRUB_SECONDS))
         chores.create_task(_repeat(functools.partial(tidy, db), _TIDY_SECONDS))
+        chores.create_task(_repeat(functools.partial(end_lapsed_replies, db), _LEASE_CHECK_SECONDS))
         if retention is not None:
             pause = min(retention / 10, _LONGEST_RETENTION_PAUSE).total_seconds()
             chores.create_task(_repeat(functools.partial(remove_idle_sessions, db, retention), pause))

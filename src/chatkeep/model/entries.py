@@ -38,6 +38,7 @@ RawMessageList = Annotated[
 class EntryFields(Struct, kw_only=True, omit_defaults=True, gc=False):
     message: RawMessage
     format: Format = "chat"
+    status: Literal["complete", "streaming", "incomplete"] = "complete"
     run_id: Id | None = None
     mission_id: Id | None = None
     metadata: Metadata | None = None
@@ -66,7 +67,6 @@ class NewEntry(EntryFields, kw_only=True, forbid_unknown_fields=True):
     created_at: ZonedTime | None = None
     seq: int | None = None
     parent_id: str | None = None
-    status: Literal["complete"] = "complete"
 
 
 class Append(Struct, forbid_unknown_fields=True):

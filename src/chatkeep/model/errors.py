@@ -101,6 +101,14 @@ class IdempotencyConflict(Conflict):
     code = "idempotency_conflict"
 
 
+class ReplyInProgress(Conflict):
+    code = "reply_in_progress"
+
+
+class ReplyEnded(Conflict):
+    code = "reply_ended"
+
+
 class Gone(ChatkeepError):
     code = "gone"
     status = 410
@@ -126,9 +134,40 @@ class RateLimited(Unavailable):
     status = 429
 
 
+class TooManyTurns(RateLimited):
+    code = "too_many_turns"
+
+
 class DiskFull(Unavailable):
     code = "disk_full"
     status = 507
+
+
+class NoModel(ChatkeepError):
+    code = "no_model"
+    status = 501
+
+
+class ModelError(ChatkeepError):
+    """Its message may quote the model's own, so it goes to the caller and never to the log."""
+
+    code = "model_error"
+    status = 502
+
+
+class ModelRefused(ModelError):
+    code = "model_refused"
+    status = 400
+
+
+class ModelTimeout(ModelError):
+    code = "model_timeout"
+    status = 504
+
+
+class TurnInterrupted(ChatkeepError):
+    code = "turn_interrupted"
+    status = 503
 
 
 class StoreError(ChatkeepError):

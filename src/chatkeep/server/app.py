@@ -36,7 +36,7 @@ class App:
                 allow_origins=[origin.rstrip("/") for origin in settings.cors_origins],
                 allow_methods=["*"],
                 allow_headers=["*"],
-                expose_headers=["X-Request-Id", "Retry-After"],
+                expose_headers=["X-Request-Id", "Retry-After", "X-Should-Retry"],
             )
 
     @contextlib.asynccontextmanager
@@ -47,6 +47,10 @@ class App:
             yield
         finally:
             await self._service.close()
+
+    def begin_shutdown(self) -> None:
+        """End the event streams, which a server would otherwise wait for, and start the turns' last seconds."""
+        self._service.begin_shutdown()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":

@@ -1,6 +1,7 @@
 """What uvicorn lacks on each connection: a limit on headers, an end to stalls, and a safe no to upgrades."""
 
 import asyncio
+import re
 from typing import Any
 
 import httptools
@@ -9,6 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from chatkeep.model import limits
 
 _HEAD_BYTES = 64 * limits.KIB
+_EVENT_STREAM = re.compile(rb"/v1/sessions/[^/]+/events")
 
 
 class GuardedProtocol(HttpToolsProtocol):
@@ -24,6 +26,18 @@ class GuardedProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._watchdog.cancel()
         super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        """uvicorn tells the app of a shutdown only after every answer has ended, and an event stream never does."""
+        self.app.begin_shutdown()
+        if (
+            self.cycle
+            and self.transport.get_write_buffer_size()
+            and _EVENT_STREAM.fullmatch(self.cycle.scope["raw_path"])
+        ):
+            self.transport.abort()  # Its reader is behind, and will resume elsewhere.
+        else:
+            super().shutdown()
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Send
 from starlette.types import Scope as AsgiScope
 
-from chatkeep.api.endpoints import Access, Api, AppCall, Call, Endpoint
+from chatkeep.api.endpoints import Access, Api, AppCall, Call, Endpoint, Stream
 from chatkeep.api.inputs import parse_body, parse_query
 from chatkeep.model.callers import Owner, Scope
 from chatkeep.model.errors import (
@@ -25,6 +25,7 @@ from chatkeep.model.errors import (
 from chatkeep.server.auth import delegation
 from chatkeep.server.http.requests import Headers, decode_path_value
 from chatkeep.server.http.responses import json_response
+from chatkeep.server.http.streams import StreamResponse
 from chatkeep.server.routes import api_of_path
 from chatkeep.server.service import Service
 from chatkeep.server.telemetry import describe_failure, log
@@ -94,7 +95,7 @@ class Dispatcher:
 
     async def _authorize(self, access: Scope | Access, headers: Headers) -> Call | AppCall | Service:
         credential = delegation.bearer_credential(headers)
-        db, credentials, _ = await self._service.store()
+        db, credentials, _, live = await self._service.store()
         grant = await credentials.verify(credential)
         if isinstance(access, Access):
             grant.require_service_key()
@@ -104,7 +105,9 @@ class Dispatcher:
         grant.require(access)
         if self._service.rate_limit is not None:
             self._service.rate_limit.admit(owner)
-        return Call(db, owner, grant, credential, headers.first("idempotency-key"), credentials.forget)
+        return Call(
+            db, owner, grant, credential, headers.first("idempotency-key"), credentials.forget, live, headers.first
+        )
 
     def _no_endpoint(self) -> ChatkeepError:
         if self.endpoints:
@@ -128,6 +131,8 @@ class Dispatcher:
 
 
 def _as_response(answer: object, endpoint: Endpoint) -> Response:
+    if isinstance(answer, Stream):
+        return StreamResponse(answer)
     return answer if isinstance(answer, Response) else json_response(answer, endpoint.status)
 
 

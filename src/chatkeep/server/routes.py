@@ -4,13 +4,13 @@ import functools
 
 from starlette.responses import HTMLResponse, Response
 
-from chatkeep.api import checkpoints, conversations
+from chatkeep.api import checkpoints, completions, conversations
 from chatkeep.api.endpoints import Access, Api, Endpoint
 from chatkeep.server import operating
-from chatkeep.server.dialects import chat_history, chat_sessions, thread_history
+from chatkeep.server.dialects import agent, chat_history, chat_sessions, thread_history  # noqa: F401
 from chatkeep.server.http.responses import JSON, encode
 
-from chatkeep.api import messages, sessions, context, records, users  # noqa: F401 # isort: skip
+from chatkeep.api import messages, sessions, context, replies, events, records, users  # noqa: F401 # isort: skip
 from chatkeep.api.native import api as native_api
 from chatkeep.server.reference.openapi import build_document
 from chatkeep.server.service import Service
@@ -22,6 +22,7 @@ APIS = (
     thread_history.api,
     chat_sessions.api,
     conversations.api,
+    completions.api,
     operating.api,
 )
 

@@ -21,7 +21,6 @@ from chatkeep.server.settings import Settings
 from chatkeep.server.telemetry import SHARED_METRICS_FOLDER, logging_config
 
 _BACKLOG = 2048
-_SHUTDOWN_SECONDS = 20
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -51,7 +50,7 @@ def serve(listener: socket.socket, location: str, settings: Settings, workers: i
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=max(1, round(settings.client_timeout)),
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        timeout_graceful_shutdown=settings.shutdown_timeout,
     )
     if workers == 1:
         server = uvicorn.Server(config)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from typing import NamedTuple
 
+from chatkeep.chat.live import Live
 from chatkeep.maintenance.upkeep import run_upkeep
 from chatkeep.server.auth.credentials import Credentials
 from chatkeep.server.auth.rate_limit import RateLimit
@@ -17,6 +18,7 @@ class OpenStore(NamedTuple):
     db: Database
     credentials: Credentials
     upkeep: asyncio.Task[None]
+    live: Live
 
 
 class Service:
@@ -38,10 +40,16 @@ class Service:
             if self._store is None:
                 db = await open_database(self._location, create=True)
                 upkeep = asyncio.create_task(run_upkeep(db, self.settings.retention))
-                self._store = OpenStore(db, Credentials(db, self.settings.jwt), upkeep)
+                self._store = OpenStore(db, Credentials(db, self.settings.jwt), upkeep, Live(db, self.settings))
             return self._store
 
+    def begin_shutdown(self) -> None:
+        if self._store is not None:
+            self._store.live.begin_shutdown(self.settings.turn_grace_seconds)
+
     async def close(self) -> None:
+        if self._store is not None:
+            await self._store.live.close(self.settings.turn_grace_seconds)
         store, self._store = self._store, None
         if store is not None:
             store.upkeep.cancel()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+from chatkeep.chat.settings import ChatSettings
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.errors import ConfigurationError, InvalidRequest
 from chatkeep.model.names import check_name
@@ -52,15 +53,24 @@ class JwtSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(ChatSettings):
     jwt: JwtSettings | None = None
     cors_origins: Sequence[str] = ()
     retention: timedelta | None = None
     rate_limit: int | None = None  # Requests a minute, for each user.
     max_requests: int = 1024
     client_timeout: float = 30.0
+    shutdown_timeout: int = 20
+
+    @property
+    def turn_grace_seconds(self) -> float:
+        """The rest of the time is for storing the turns that had to be cut."""
+        return max(self.shutdown_timeout - 2, self.shutdown_timeout / 2)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.shutdown_timeout < 1:
+            raise ConfigurationError("--shutdown-timeout must be 1 or more.")
         if self.retention is not None and self.retention <= timedelta(0):
             raise ConfigurationError("--retention must be longer than zero. Leave it out to keep everything.")
         if self.max_requests < 1 or (self.rate_limit is not None and self.rate_limit < 1):

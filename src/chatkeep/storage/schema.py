@@ -65,6 +65,7 @@ CREATE TABLE sessions (
     written_bytes BIGINT NOT NULL,  -- with largest_entry, bounds the size of a page before it is read
     largest_entry BIGINT NOT NULL,
     latest_metric BIGINT,
+    reply BIGINT,  -- the position of the entry that is streaming
     has_checkpoints BOOLEAN NOT NULL DEFAULT FALSE,
     has_other_formats BOOLEAN NOT NULL DEFAULT FALSE,  -- than Chat Completions, which reads without conversion
     UNIQUE (id, owner)  -- id first, so that it also finds the owners of an id
@@ -87,6 +88,29 @@ CREATE TABLE messages (
 );
 -- Any page of the current branch is one range of this index.
 CREATE INDEX current_branches ON messages (place) WHERE place IS NOT NULL;
+
+-- The replies that are being written now.
+CREATE TABLE replies (
+    session {row_key},
+    owner BIGINT NOT NULL,
+    message_id {text} NOT NULL,
+    is_turn BOOLEAN NOT NULL,  -- the server's model writes it, and not a caller
+    deltas BIGINT NOT NULL,  -- like calls and size, what its chunks hold
+    calls BIGINT NOT NULL,
+    size BIGINT NOT NULL,
+    lease_seconds BIGINT NOT NULL,
+    expires_at {text} NOT NULL
+);
+-- A new turn counts its user's running ones.
+CREATE INDEX replies_by_owner ON replies (owner);
+
+CREATE TABLE reply_chunks (
+    owner BIGINT NOT NULL,
+    session BIGINT NOT NULL,
+    through BIGINT NOT NULL,  -- how many deltas the reply has with this batch
+    deltas BYTEA NOT NULL,
+    PRIMARY KEY (session, through)
+);
 
 CREATE TABLE metrics (
     id {serial},
@@ -202,6 +226,8 @@ TABLES = (
     Table("key_apps", ("key_id", "app")),
     Table("sessions", ("number",), has_serial_key=True),
     Table("messages", ("position",), is_part_of_session=True),
+    Table("replies", ("session",), is_part_of_session=True, only_with="reply"),
+    Table("reply_chunks", ("session", "through"), is_part_of_session=True, only_with="reply"),
     Table("metrics", ("id",), has_serial_key=True, is_part_of_session=True, only_with="latest_metric"),
     Table("diagrams", ("session",), is_part_of_session=True),
     Table("summaries", ("session",), is_part_of_session=True),

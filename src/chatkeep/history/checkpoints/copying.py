@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from chatkeep.history.checkpoints.rows import load_thread, save_thread
+from chatkeep.history.chunks import settle_copied_reply
 from chatkeep.history.ownership import lock_session
 from chatkeep.history.rows import SessionRow, save_branch
 from chatkeep.history.sessions import insert_session, make_session_once
@@ -47,6 +48,7 @@ async def copy_thread(
             head=source.head and source.head + shift,
             shown=source.shown and source.shown + shift,
         )
+        await settle_copied_reply(tx, source, copy)
         await save_branch(tx, copy)
         await save_thread(tx, replace(await load_thread(tx, source), session=copy))
         return copy
@@ -54,4 +56,4 @@ async def copy_thread(
     return await make_session_once(db, owner, idempotency_key, ("copy", session_id, request), fill)
 
 
-_OWN_COLUMNS = ("id", "number", "created_at", "updated_at", "pinned", "archived", "has_checkpoints")
+_OWN_COLUMNS = ("id", "number", "created_at", "updated_at", "pinned", "archived", "has_checkpoints", "reply")

@@ -32,7 +32,7 @@ class Envelope(Struct, Generic[T]):
 
 
 class ErrorEnvelope(Struct):
-    status: Literal["error"]
+    status: Literal["error", "conflict"]
     message: str
     data: None
 
@@ -68,10 +68,11 @@ class HistorySession(Struct):
 
 
 def explain(error: ChatkeepError) -> tuple[int, ErrorEnvelope]:
-    return 400 if isinstance(error, MissingField) else error.status, ErrorEnvelope("error", error.message, None)
+    envelope = ErrorEnvelope("conflict" if error.status == 409 else "error", error.message, None)
+    return 400 if isinstance(error, MissingField) else error.status, envelope
 
 
-api = Api("Chat History", ("/chat-history", "/api/v1"), ErrorEnvelope, explain)
+api = Api("Chat History", ("/chat-history", "/agent", "/api/v1"), ErrorEnvelope, explain)
 
 
 @api.route("GET", *_SESSIONS, access=Scope.READ)

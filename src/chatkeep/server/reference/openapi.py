@@ -21,11 +21,14 @@ _REF = "#/components/schemas/{name}"
 _GENERIC_NAME = re.compile(r'\b([A-Z][A-Za-z]*)_[a-z_.]*([A-Z][A-Za-z]*)_+(?=")')
 _GUARDED_ERRORS = (400, 401, 403, 422, 429, 500, 503)
 _BODY_ERRORS = (408, 413)
+_OWN_HEADERS = {"create_completion": ["X-Session-Id"], "follow_session": ["Last-Event-ID"]}
 _HEADERS = {
     "X-App-Id": "One of the key's apps. It may be left out when the key has only one.",
     "X-On-Behalf-Of": "The user, with a service key.",
     "X-External-User-Id": "Another name for `X-On-Behalf-Of`.",
     "Idempotency-Key": "For 24 hours, the same request with this key gets the same answer and is stored once.",
+    "X-Session-Id": "The session to continue. It is required, and a new id starts a new session.",
+    "Last-Event-ID": "Resume after the event with this id.",
 }
 
 
@@ -126,8 +129,9 @@ def _parameters(endpoint: Endpoint) -> list[Json]:
     headers = [] if endpoint.access is Access.PUBLIC else ["X-App-Id"]
     if isinstance(endpoint.access, Scope):
         headers += ["X-On-Behalf-Of", "X-External-User-Id"]
-    if endpoint.method == "POST" and endpoint.path.startswith("/v1/"):
+    if endpoint.method == "POST" and endpoint.path.startswith(("/v1/", "/agent/", "/api/v1/agent/")):
         headers.append("Idempotency-Key")
+    headers += _OWN_HEADERS.get(endpoint.handler.__name__, [])
     return parameters + [
         {"name": name, "in": "header", "description": _HEADERS[name], "schema": {"type": "string"}} for name in headers
     ]

@@ -38,7 +38,7 @@ def _translate(sql: str) -> tuple[str, list[int]]:
     lists = [int(number) - 1 for number in set(any_of.findall(sql))]
     sql = any_of.sub(r"IN (SELECT value FROM json_each($\1))", sql)
     # A SQLite writer has the whole store to itself, so it needs no row locks.
-    sql = re.sub(r" FOR (UPDATE|KEY SHARE)\b", "", sql).replace("BYTEA", "BLOB")
+    sql = re.sub(r" FOR (UPDATE|NO KEY UPDATE|KEY SHARE)\b", "", sql).replace("BYTEA", "BLOB")
     return re.sub(r"\$(?=\d)", "?", sql), lists
 
 

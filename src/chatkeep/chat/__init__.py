@@ -1,0 +1,1 @@
+"""What happens live: calling a model for a turn, and following a session."""

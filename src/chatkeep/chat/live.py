@@ -1,0 +1,66 @@
+"""The turns and event streams that one worker has going."""
+
+import asyncio
+import functools
+from typing import Any
+
+from chatkeep.chat.questions import Prompt
+from chatkeep.chat.settings import ChatSettings
+from chatkeep.chat.turn import Turn, Writer, replay
+from chatkeep.chat.watching import Watcher
+from chatkeep.history.turns import begin_turn
+from chatkeep.model.callers import Owner
+from chatkeep.model.errors import Overloaded
+from chatkeep.storage import Database
+
+
+class Live:
+    def __init__(self, db: Database, settings: ChatSettings) -> None:
+        self.settings = settings
+        self.watcher = Watcher(db, settings.max_streams)
+        self._db = db
+        self._writers: set[asyncio.Task[None]] = set()
+        self._stop: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._stopping: asyncio.TimerHandle | None = None
+        self._provider = None
+        if settings.model_url:
+            from chatkeep.chat.provider import Provider  # Loads httpx, which a server without a model never needs.
+
+            self._provider = Provider(settings)
+
+    async def take_turn(
+        self, owner: Owner, prompt: Prompt, parameters: dict[str, Any], key: str | None, request: object
+    ) -> Turn:
+        """Return once the model has accepted the request. `parameters` go to it, and name a chosen `model`."""
+        assert self._provider is not None and prompt.question.session.id is not None
+        if len(self._writers) >= self.settings.max_streams:
+            raise Overloaded("The server has as many turns running as it can take. Retry shortly.")
+        slot = await begin_turn(self._db, owner, prompt.question, self.settings.max_turns, key, request)
+        turn = Turn(slot, parameters["model"])
+        if slot.is_replay:
+            await replay(self._db, turn)
+        else:
+            wake = functools.partial(self.watcher.wake, owner, prompt.question.session.id)
+            writer = Writer(self._db, turn, wake)
+            task = asyncio.create_task(writer.run(self._provider, prompt, parameters, self._stop))
+            self._writers.add(task)
+            task.add_done_callback(self._writers.discard)
+            wake()
+        await turn.accepted()
+        return turn
+
+    def begin_shutdown(self, grace_seconds: float) -> None:
+        """Event streams end now, and the turns that are still running after `grace_seconds` end as incomplete."""
+        if self._stopping is None:
+            self.watcher.end_streams()
+            self._stopping = asyncio.get_running_loop().call_later(grace_seconds, self._stop.set_result, None)
+
+    async def close(self, grace_seconds: float) -> None:
+        self.begin_shutdown(grace_seconds)
+        if self._writers:
+            await asyncio.wait(self._writers)
+        assert self._stopping is not None
+        self._stopping.cancel()
+        await self.watcher.close()
+        if self._provider is not None:
+            await self._provider.close()

@@ -1,0 +1,275 @@
+"""One turn: call the model, pass each delta on at once, and store them in batches. It outlives its caller."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncGenerator, Callable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from chatkeep.chat.calls import CallNumbering
+from chatkeep.chat.questions import INSTRUCTION_ROLES, Prompt, role_of
+from chatkeep.chat.reasoning import with_plain_content, without_reasoning
+from chatkeep.formats.deltas import as_delta, check_delta
+from chatkeep.history import turns
+from chatkeep.history.context import build_context
+from chatkeep.history.turns import LEASE_SECONDS, Slot
+from chatkeep.model import limits
+from chatkeep.model.entries import Entry
+from chatkeep.model.errors import (
+    ChatkeepError,
+    Gone,
+    InvalidRequest,
+    ModelError,
+    NotFound,
+    ReplyEnded,
+    TurnInterrupted,
+    Unavailable,
+)
+from chatkeep.model.records import NewMetric
+from chatkeep.model.replies import REPLY_BYTES, Chunks, Delta
+from chatkeep.storage import Database
+
+if TYPE_CHECKING:
+    from chatkeep.chat.provider import Chunk, Provider
+
+_log = logging.getLogger("chatkeep")
+
+_BATCH_SECONDS = 0.05
+_CHECK_SECONDS = 0.25
+_RENEW_SECONDS = LEASE_SECONDS / 5
+_QUIET_SECONDS = 15
+_USAGE_BYTES = 16 * limits.KIB
+# What a delta weighs while it waits for a slow caller, beyond its JSON.
+_DELTA_OVERHEAD_BYTES = 64
+_HOW_TO_GO_ON = (
+    "Your messages are stored, so do not send them again. To ask for another reply, "
+    'POST /v1/chat/completions with "messages": [] and "regenerate": true.'
+)
+
+
+class Piece(NamedTuple):
+    delta: Delta  # With any reasoning.
+    logprobs: dict[str, Any] | None = None
+
+
+class Turn:
+    """The caller's side of a turn."""
+
+    def __init__(self, slot: Slot, model: str) -> None:
+        self.slot = slot
+        self.model = model
+        self.entry = slot.entry
+        self.facts: dict[str, Any] = {}  # The finished entry's `response_metadata`.
+        self._unread: list[Piece] | None = []
+        self._news = asyncio.Event()
+        self._is_accepted = self._is_over = False
+        self._error: ChatkeepError | None = None
+
+    async def accepted(self) -> None:
+        """Wait for the model to take the request, so that a refusal can still be an HTTP error."""
+        while not self._is_accepted and not self._is_over:
+            await self._news.wait()
+            self._news.clear()
+        if self._error and not self._is_accepted:
+            raise self._error
+
+    async def pieces(self) -> AsyncGenerator[list[Piece]]:
+        """It ends once the reply is stored whole, or else raises. An empty list marks a quiet spell."""
+        try:
+            while self._unread or not self._is_over:
+                if not self._unread:
+                    self._news.clear()
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_QUIET_SECONDS):
+                            await self._news.wait()
+                        continue
+                unread, self._unread = self._unread or [], []
+                yield unread
+        finally:
+            self._unread = None
+        if self._error:
+            raise self._error
+
+    def accept(self) -> None:
+        self._is_accepted = True
+        self._news.set()
+
+    def pass_on(self, piece: Piece) -> None:
+        if self._unread is not None:
+            self._unread.append(piece)
+            self._news.set()
+
+    def end(self, entry: Entry, cause: ChatkeepError | None) -> None:
+        self.entry = entry
+        self.facts = msgspec.json.decode(entry.response_metadata) if entry.response_metadata else {}
+        if entry.status != "complete":
+            reason = self.facts.get("finish_reason")
+            cause = cause or ReplyEnded(f"The reply ended early ({reason}), and is stored as incomplete.")
+            advice = "" if isinstance(cause, Gone) else f" {_HOW_TO_GO_ON}"
+            self._error = type(cause)(cause.message + advice, cause.param)
+        self._is_over = True
+        self._news.set()
+
+
+async def replay(db: Database, turn: Turn) -> None:
+    """Give a repeated request the first one's reply, once that has ended."""
+    entry = turn.entry
+    while entry.status == "streaming":
+        await asyncio.sleep(_CHECK_SECONDS)
+        try:
+            entry = await turns.read_slot(db, turn.slot)
+        except NotFound:
+            raise _deleted() from None
+    if entry.status == "complete":
+        turn.pass_on(Piece(as_delta(msgspec.json.decode(entry.message))))
+    turn.end(entry, None)
+
+
+class Writer:
+    """The model's side of a turn."""
+
+    def __init__(self, db: Database, turn: Turn, on_stored: Callable[[], None]) -> None:
+        self._db = db
+        self._turn = turn
+        self._slot = turn.slot
+        self._on_stored = on_stored
+        self._numbering = CallNumbering()
+        self._unsaved: list[Delta] = []
+        self._has_unsaved = asyncio.Event()
+        self._using_store = asyncio.Lock()
+        self._offset = self._calls = self._size = 0
+        self._started = time.monotonic()
+        self._first_token_ms: int | None = None
+        self._finish_reason: str | None = None
+        self._usage: dict[str, Any] | None = None
+
+    async def run(
+        self, provider: "Provider", prompt: Prompt, parameters: dict[str, Any], stop: asyncio.Future[None]
+    ) -> None:
+        asking = asyncio.create_task(self._ask(provider, prompt, parameters))
+        saving = asyncio.create_task(self._save_as_it_comes())
+        try:
+            await asyncio.wait([asking, saving, stop], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            asking.cancel()
+            async with self._using_store:  # A cancelled statement would cost its connection.
+                saving.cancel()
+            asked, saved = await asyncio.gather(asking, saving, return_exceptions=True)
+            failure = next((one for one in (asked, saved) if isinstance(one, Exception)), None)
+            if asked is not None and failure is None:
+                failure = TurnInterrupted("The server shut down before the reply was finished.")
+            await self._end(None if asked is None else failure)
+
+    async def _ask(self, provider: "Provider", prompt: Prompt, parameters: dict[str, Any]) -> None:
+        slot = self._slot
+        context = await build_context(
+            self._db, slot.owner, slot.number, prompt.history_tokens, tip_id=slot.entry.parent_id
+        )
+        messages = list(context.messages)
+        # Many chat templates take system messages only at the start.
+        leading = next((at for at, one in enumerate(messages) if role_of(one) not in INSTRUCTION_ROLES), 0)
+        messages[leading:leading] = prompt.instructions
+        body = parameters | {"messages": messages, "stream": True, "stream_options": {"include_usage": True}}
+        await provider.stream(msgspec.json.encode(body), self._turn.accept, self._take)
+
+    def _take(self, chunk: "Chunk") -> None:
+        if chunk.usage and len(msgspec.json.encode(chunk.usage)) < _USAGE_BYTES:
+            self._usage = chunk.usage
+        if not chunk.choices:
+            return
+        choice = chunk.choices[0]
+        self._finish_reason = choice.finish_reason or self._finish_reason
+        delta = self._numbering.renumber(with_plain_content(choice.delta or {}))
+        delta = {name: value for name, value in delta.items() if value and name != "role"}
+        if not delta:
+            return
+        piece = Piece(delta, choice.logprobs)
+        self._size += len(msgspec.json.encode(piece)) + _DELTA_OVERHEAD_BYTES
+        if self._size > REPLY_BYTES:
+            raise ModelError(f"The model's reply passed the limit of {REPLY_BYTES // limits.MIB} MiB.")
+        try:
+            self._calls = check_delta(delta, self._calls, "delta")
+        except InvalidRequest as error:
+            raise ModelError(f"The model sent a chunk with an invalid {error.param}.") from None
+        if self._first_token_ms is None:
+            self._first_token_ms = self._elapsed_ms()
+        self._turn.pass_on(piece)
+        if kept := without_reasoning(delta):
+            self._unsaved.append(kept)
+            self._has_unsaved.set()
+
+    async def _save_as_it_comes(self) -> None:
+        """It ends only by raising, which it does when the reply has been cancelled or deleted."""
+        renewed = time.monotonic()
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CHECK_SECONDS):
+                    await self._has_unsaved.wait()
+            await asyncio.sleep(_BATCH_SECONDS)
+            self._has_unsaved.clear()
+            try:
+                async with self._using_store:
+                    if self._unsaved or time.monotonic() - renewed > _RENEW_SECONDS:
+                        await self._save()
+                        renewed = time.monotonic()
+                    elif (await turns.read_slot(self._db, self._slot)).status != "streaming":
+                        raise ReplyEnded("The reply has ended.")
+            except Unavailable:
+                if time.monotonic() - renewed > LEASE_SECONDS:
+                    raise
+
+    async def _save(self) -> None:
+        batch = self._unsaved.copy()
+        await turns.save_progress(self._db, self._slot, Chunks(self._offset, batch))
+        del self._unsaved[: len(batch)]
+        self._offset += len(batch)
+        self._on_stored()
+
+    async def _end(self, failure: Exception | None) -> None:
+        status: Literal["complete", "incomplete"] = "complete" if failure is None else "incomplete"
+        reason = self._finish_reason or ("tool_calls" if self._calls else "stop")
+        if failure is not None:
+            reason = "interrupted" if isinstance(failure, TurnInterrupted | Unavailable) else "error"
+        facts: dict[str, Any] = {"model": self._turn.model, "finish_reason": reason}
+        if self._usage:
+            facts["usage"] = self._usage
+        measured = {"model": self._turn.model, **(self._usage or {})}
+        measured |= {"first_token_ms": self._first_token_ms, "latency_ms": self._elapsed_ms()}
+        metric = NewMetric("usage", Raw(msgspec.json.encode(measured)), self._slot.entry.id)
+        entry, give_up_at = self._slot.entry, time.monotonic() + LEASE_SECONDS
+        while entry.status == "streaming":
+            try:
+                chunks = Chunks(self._offset, self._unsaved)
+                entry = await turns.end_turn(self._db, self._slot, chunks, status, facts, metric)
+            except Exception as error:
+                if not isinstance(error, Unavailable) or time.monotonic() > give_up_at:
+                    failure = error  # The lease runs out, and upkeep ends the reply with what was saved.
+                    break
+                await asyncio.sleep(_CHECK_SECONDS)
+        self._turn.end(entry, _as_cause(failure))
+        self._on_stored()
+
+    def _elapsed_ms(self) -> int:
+        return round((time.monotonic() - self._started) * 1000)
+
+
+def _as_cause(failure: Exception | None) -> ChatkeepError | None:
+    if failure is None or isinstance(failure, ReplyEnded):
+        return None
+    if isinstance(failure, NotFound):
+        return _deleted()
+    if isinstance(failure, Unavailable):  # Unlike that error, this one does not invite the same request again.
+        return TurnInterrupted("The store could not be written to, so the reply was stopped.")
+    if isinstance(failure, ChatkeepError) and failure.status != 500:
+        _log.warning("turn failed", extra={"fields": {"error": failure.code}})
+        return failure
+    _log.error("turn failed", exc_info=failure)
+    return TurnInterrupted("Something went wrong in the server. Its log has the cause.")
+
+
+def _deleted() -> Gone:
+    return Gone("The reply or its session has been deleted.")

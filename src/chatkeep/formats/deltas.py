@@ -1,0 +1,150 @@
+"""Joining the deltas of a Chat Completions stream into a message, and finding what a reader still lacks of one."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from chatkeep.model.errors import InvalidRequest
+from chatkeep.model.json_input import parse_value
+from chatkeep.model.replies import CALLS_PER_REPLY, Delta
+
+# Text under these names arrives in pieces. Any other text, such as a signature, arrives whole.
+_JOINED = frozenset(
+    {"content", "refusal", "reasoning", "reasoning_content", "name", "arguments", "input", "data", "transcript"}
+)
+_TEXTS = ("content", "refusal")
+_CALL_TEXTS = (("id",), ("function", "name"), ("function", "arguments"), ("custom", "name"), ("custom", "input"))
+MOST_STRANDS = len(_TEXTS) + CALLS_PER_REPLY * len(_CALL_TEXTS)
+
+
+class _Fragment(Struct):
+    name: str | None = None
+    arguments: str | None = None
+    input: str | None = None
+
+
+class _CallDelta(Struct):
+    index: Annotated[int, Meta(ge=0, lt=CALLS_PER_REPLY)]
+    id: str | None = None
+    function: _Fragment | None = None
+    custom: _Fragment | None = None
+
+
+class _Delta(Struct):
+    role: Literal["assistant"] | None = None
+    content: str | None = None
+    refusal: str | None = None
+    tool_calls: list[_CallDelta] | None = None
+    function_call: _Fragment | None = None
+    tool_call_id: None = None
+    tool_call_ids: None = None
+
+
+class _Pieces(list[str]):
+    """Text that is joined once, at the end."""
+
+
+def check_delta(delta: Delta, calls_before: int, where: str) -> int:
+    """Raise unless the delta can be part of a valid message. Return how many tool calls there then are."""
+    calls = calls_before
+    for at, call in enumerate(parse_value(msgspec.json.encode(delta), _Delta, where).tool_calls or ()):
+        if call.index > calls:
+            param = f"{where}.tool_calls[{at}].index"
+            raise InvalidRequest(f"{param} skips a call. Number them from 0; the next is {calls}.", param)
+        calls = max(calls, call.index + 1)
+    return calls
+
+
+def join(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Text is joined, lists grow, objects merge, and any other value is replaced."""
+    whole: dict[str, Any] = {}
+    for part in parts:
+        _merge(whole, part)
+    return _settled(whole)
+
+
+def join_deltas(deltas: list[Delta]) -> Delta:
+    """One delta that says what these checked ones say."""
+    calls: dict[int, list[Delta]] = {}
+    for delta in deltas:
+        for call in delta.get("tool_calls") or ():
+            calls.setdefault(call["index"], []).append(call)
+    whole = join(delta | {"tool_calls": None} for delta in deltas)
+    if calls:
+        whole["tool_calls"] = [
+            join(parts) | {"id": next((part["id"] for part in parts if part.get("id")), "")} for parts in calls.values()
+        ]
+    return whole
+
+
+def to_message(deltas: list[Delta], message_id: str) -> dict[str, Any]:
+    """A valid message, wherever the stream was cut."""
+    message: dict[str, Any] = {"role": "assistant", "content": None} | join_deltas(deltas)
+    for call in message.get("tool_calls", ()):
+        index = call.pop("index")
+        kind, text = ("custom", "input") if "custom" in call else ("function", "arguments")
+        call.update(id=call["id"] or f"call_{message_id}_{index}", type=kind)
+        for name in call.keys() & {"function", "custom"} | {kind}:
+            call[name] = {"name": "", text: ""} | call.get(name, {})
+    if "function_call" in message:
+        message["function_call"] = {"name": "", "arguments": ""} | message["function_call"]
+    message["content"] = message["content"] or (None if "tool_calls" in message else "")
+    return message
+
+
+def as_delta(message: dict[str, Any]) -> Delta:
+    calls = [{"index": index} | call for index, call in enumerate(message.get("tool_calls") or ())]
+    return message | {"tool_calls": calls} if calls else message
+
+
+def advance(lengths: list[int], delta: Delta, is_whole: bool) -> Delta:
+    """Return the text in `delta` that a reader has not seen, and add it to `lengths`.
+
+    A message's texts are its strands. They only grow, so their lengths say how far a reader has got, whether
+    the rest then comes from later chunks or from the finished message (`is_whole`).
+    """
+    unseen: Delta = {}
+    calls: dict[int, Delta] = {}
+    for strand, index, path, text in _strands(delta):
+        lengths.extend([0] * (strand + 1 - len(lengths)))
+        if is_whole:
+            text = text[lengths[strand] :]
+        if not text or (path == ("id",) and lengths[strand]):
+            continue
+        lengths[strand] += len(text)
+        holder = unseen if index is None else calls.setdefault(index, {"index": index})
+        (holder.setdefault(path[0], {}) if path[1:] else holder)[path[-1]] = text
+    return unseen | {"tool_calls": list(calls.values())} if calls else unseen
+
+
+def _strands(delta: Delta) -> Iterator[tuple[int, int | None, tuple[str, ...], str]]:
+    for strand, name in enumerate(_TEXTS):
+        if (text := delta.get(name)) and isinstance(text, str):
+            yield strand, None, (name,), text
+    for call in delta.get("tool_calls") or ():
+        for strand, path in enumerate(_CALL_TEXTS, len(_TEXTS) + call["index"] * len(_CALL_TEXTS)):
+            if text := ((call.get(path[0]) or {}) if path[1:] else call).get(path[-1]):
+                yield strand, call["index"], path, text
+
+
+def _merge(whole: dict[str, Any], part: dict[str, Any]) -> None:
+    for name, value in part.items():
+        kind: Any = _Pieces if isinstance(value, str) and name in _JOINED else type(value)
+        if kind in (_Pieces, list, dict):
+            if type(whole.get(name)) is not kind:
+                whole[name] = kind()
+            if isinstance(value, dict):
+                _merge(whole[name], value)
+            else:
+                whole[name] += value if kind is list else [value]
+        elif value is not None:
+            whole[name] = value
+
+
+def _settled(whole: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: "".join(value) if isinstance(value, _Pieces) else _settled(value) if isinstance(value, dict) else value
+        for name, value in whole.items()
+    }
