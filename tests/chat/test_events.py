@@ -5,10 +5,17 @@ import random
 
 import pytest
 
+from chatkeep.api import events as events_api
+from chatkeep.api.endpoints import Call
+from chatkeep.chat.live import Live
+from chatkeep.chat.settings import ChatSettings
+from chatkeep.model.callers import ALL_SCOPES, Grant, Owner
+from chatkeep.model.replies import EventQuery
 from tests.chat.support import Reply, ask, call_delta, caught_up, following
 from tests.support.api import append, body, create, entries, error, named, session, user
 from tests.support.model import Stall
 from tests.support.servers import cli, make_key
+from tests.support.stores import opened
 
 EVENTS = "/v1/sessions/s/events"
 
@@ -95,11 +102,11 @@ def test_a_reader_is_told_when_the_reply_it_follows_is_deleted(api):
 
 def test_deleting_the_session_ends_the_stream_and_its_ids_do_not_fit_a_namesake(api, elsewhere):
     with following(elsewhere) as events:
-        opened = next(events)
+        first = next(events)
         body(api.delete("/v1/sessions/s"))
         create(api, "s", messages=named("new"))
         assert [event.data["error"]["code"] for event in events] == ["session_not_found"]
-    error(api.get(EVENTS, headers={"last-event-id": opened.id}), 410)
+    error(api.get(EVENTS, headers={"last-event-id": first.id}), 410)
 
 
 @pytest.mark.parametrize("rest", ["", ".x", ".9", ".1.1", ".1.2.0", ".1" * 700])
@@ -124,3 +131,19 @@ def test_streams_have_a_cap_of_their_own_and_leave_room_for_requests(elsewhere):
             streams.enter_context(following(elsewhere))
         assert error(elsewhere.get(EVENTS), 503)["code"] == "overloaded"
         body(ask(elsewhere, user("Hi")))
+
+
+@pytest.mark.anyio
+async def test_a_stream_reads_a_backlog_a_little_at_a_time_and_then_sends_heartbeats(server, api, monkeypatch):
+    append(api, "s", *[user("x" * 10_000)] * 100)
+    monkeypatch.setattr(events_api, "HEARTBEAT_SECONDS", 0.01)
+    owner, grant = Owner("default", api.headers["x-on-behalf-of"]), Grant("jwt", None, (), ALL_SCOPES, None)
+    async with opened(server.store) as db:
+        live = Live(db, ChatSettings())
+        call = Call(db, owner, grant, "", None, None, live, {}.get)
+        stream, sizes = await events_api.follow_session(call, "s", EventQuery(after=1)), []
+        while not (sent := await anext(stream.rest)).startswith(b":"):
+            sizes.append(len(sent))
+        await stream.rest.aclose()
+        await live.close(0)
+    assert max(sizes) < 70_000 and sum(sizes) > 1_000_000

@@ -138,9 +138,9 @@ class Provider:
 
     def _scrub(self, text: str) -> str:
         """Providers echo a key whole, cut short, escaped or starred out, so any word with part of it goes."""
-        size = min(len(self._key), _KEY_FRAGMENT)
-        fragments = [re.escape(self._key[at : at + size]) for at in range(len(self._key) - size + 1)] if size else []
-        secret = re.compile("|".join([r"\*\*\*", *fragments]))
+        key = self._key or "***"
+        fragments = [re.escape(key[at : at + _KEY_FRAGMENT]) for at in range(len(key) - _KEY_FRAGMENT + 1)]
+        secret = re.compile("|".join([r"\*\*\*", rf"(?<!\w){re.escape(key)}(?!\w)", *fragments]))
         words = text.split(maxsplit=_QUOTED_CHARACTERS)
         return " ".join("[key]" if secret.search(word) else word for word in words)[:_QUOTED_CHARACTERS]
 
