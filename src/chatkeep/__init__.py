@@ -9,7 +9,21 @@ from chatkeep.model.errors import ChatkeepError
 if TYPE_CHECKING:
     from chatkeep.client.asynchronous import AsyncChat, AsyncChatkeep, AsyncUser
     from chatkeep.client.blocking import Chat, Chatkeep, User
-    from chatkeep.client.types import Diagram, Entry, Erasure, Hit, Me, Message, Metric, SessionInfo, Token, UserInfo
+    from chatkeep.client.types import (
+        Context,
+        Diagram,
+        Entry,
+        Erasure,
+        Event,
+        Hit,
+        Me,
+        Message,
+        Metric,
+        SessionInfo,
+        Summary,
+        Token,
+        UserInfo,
+    )
     from chatkeep.model.transfer import ImportReport
     from chatkeep.server.app import create_app
 
@@ -21,15 +35,18 @@ __all__ = [
     "Chat",
     "Chatkeep",
     "ChatkeepError",
+    "Context",
     "Diagram",
     "Entry",
     "Erasure",
+    "Event",
     "Hit",
     "ImportReport",
     "Me",
     "Message",
     "Metric",
     "SessionInfo",
+    "Summary",
     "Token",
     "User",
     "UserInfo",
@@ -46,6 +63,7 @@ _HOMES = {
         "chatkeep.client.types",
     ),
     "ImportReport": "chatkeep.model.transfer",
+    **dict.fromkeys(["Context", "Event", "Summary"], "chatkeep.client.types"),
     "create_app": "chatkeep.server.app",
 }
 

@@ -2,6 +2,7 @@
 
 from chatkeep.model.errors import (
     BadRequest,
+    BudgetTooSmall,
     ChatkeepError,
     ConfigurationError,
     Conflict,
@@ -16,6 +17,8 @@ from chatkeep.model.errors import (
     NotFound,
     Overloaded,
     RateLimited,
+    ReplyEnded,
+    ReplyInProgress,
     RequestTimeout,
     SessionNotFound,
     StaleHead,
@@ -28,6 +31,7 @@ from chatkeep.model.errors import (
 
 __all__ = [
     "BadRequest",
+    "BudgetTooSmall",
     "ChatkeepError",
     "ConfigurationError",
     "Conflict",
@@ -42,6 +46,8 @@ __all__ = [
     "NotFound",
     "Overloaded",
     "RateLimited",
+    "ReplyEnded",
+    "ReplyInProgress",
     "RequestTimeout",
     "SessionNotFound",
     "StaleHead",

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import chatkeep
 from chatkeep import Chatkeep, errors
 from chatkeep.api.native import api as native_api
-from chatkeep.client.connection import Connection
+from chatkeep.client.caller import Caller
 from chatkeep.server.routes import all_endpoints
 from tests.support.api import assistant, named, texts, user
 from tests.support.servers import make_key
@@ -25,13 +25,18 @@ def ids(found):
 def test_every_native_route_is_reached_and_answers_with_its_declared_fields(
     keep, alice, user_name, monkeypatch, tmp_path
 ):
-    reached, send = set(), Connection.send
+    reached, request = set(), Caller.request
     monkeypatch.setattr(
-        Connection, "send", lambda self, request: reached.add(request.endpoint.handler) or send(self, request)
+        Caller,
+        "request",
+        lambda self, handler, *path, **rest: reached.add(handler) or request(self, handler, *path, **rest),
     )
     chat = alice.session("trip")
     [entry] = chat.append(named("a"))
     chat.set_diagram("mermaid", "graph LR")
+    assert chat.set_summary("Gist", through_id="a") == chat.summary()
+    chat.delete_summary()
+    assert chat.context()["messages"] == chat.context(count_tokens=len)["messages"] == [user("a")]
     metric = chat.add_metric("score", {"value": 1.5}, message_id="a", run_id="r")
     assert chat.metrics() == [metric]
     assert chat.diagram() == {"format": "mermaid", "content": "graph LR"}
@@ -39,6 +44,10 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(
     chat.export(tmp_path / "trip.jsonl")
     alice.export(tmp_path / "all.jsonl")
     report = alice.import_files(tmp_path)
+    with chat.reply() as reply:
+        reply.write("Hi")
+    assert chat.cancel() is None
+    [opened] = chat.events(follow=False)
     chat.delete_message("a")
     chat.delete()
     copy = alice.session("copy", create=False)
@@ -47,6 +56,7 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(
     assert listed["id"] == alice.info()["id"]
     for result, kind in [
         (entry, chatkeep.Entry),
+        (opened, chatkeep.Event),
         (metric, chatkeep.Metric),
         (alice.search("a")[0], chatkeep.Hit),
         (report, chatkeep.ImportReport),

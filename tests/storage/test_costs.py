@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from chatkeep.history import appending, deletion, digests, keys, listing, reading, records, sessions
+from chatkeep.history.context import build_context
 from chatkeep.history.search.finding import search
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append, EntryQuery
@@ -42,6 +43,7 @@ async def everyday_operations(db, key):
         if cursor := (await listing.list_sessions(db, ALICE, query)).next_cursor:
             await listing.list_sessions(db, ALICE, SessionQuery(cursor=cursor))
     await digests.page_of_digests(db, ALICE, 0, 20)
+    await build_context(db, ALICE, "long", 500)
     await records.list_metrics(db, ALICE, "long", PageQuery())
     await sessions.fork_session(db, ALICE, "long", Fork())
     for filters in ({}, {"session_id": "long"}, {"project": "long", "role": "user"}):

@@ -10,13 +10,30 @@ from typing import Any, Literal, Self
 from msgspec import UNSET, UnsetType
 from msgspec.json import decode
 
-from chatkeep.api import messages, records, search, sessions, transfer, users
+from chatkeep.api import context, events, messages, records, replies, search, sessions, transfer, users
 from chatkeep.client.caller import Caller
 from chatkeep.client.connection import Connection
+from chatkeep.client.counting import context_counted_by
+from chatkeep.client.following import AsyncEvents
+from chatkeep.client.replying import AsyncReply
 from chatkeep.client.requests import encode_body, plain
-from chatkeep.client.types import Diagram, Entry, Erasure, Hit, Me, Message, Metric, SessionInfo, Token, UserInfo
+from chatkeep.client.types import (
+    Context,
+    Diagram,
+    Entry,
+    Erasure,
+    Hit,
+    Me,
+    Message,
+    Metric,
+    SessionInfo,
+    Summary,
+    Token,
+    UserInfo,
+)
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.errors import Conflict, InvalidRequest, SessionNotFound
+from chatkeep.model.replies import DEFAULT_LEASE_SECONDS
 from chatkeep.model.search import DEFAULT_HITS
 from chatkeep.model.transfer import ExportFormat, Imported, ImportReport
 
@@ -64,6 +81,52 @@ class AsyncChat:
     async def delete_message(self, message_id: str) -> None:
         """Delete one message for good. Its children join its parent."""
         await self._caller.send(messages.delete_message, {**self._path, "message_id": message_id})
+
+    async def context(
+        self, max_tokens: int = 4000, *, count_tokens: Callable[[dict[str, Any]], int] | None = None
+    ) -> Context:
+        """The messages to send to a model. `count_tokens` gives one message's cost, in place of the estimate."""
+        if count_tokens is not None:
+            return await context_counted_by(count_tokens, self._caller, self._path, max_tokens)
+        found: Context = await self._caller.ask(context.get_context, self._path, query={"max_tokens": max_tokens})
+        return found
+
+    async def set_summary(self, content: str, *, through_id: str) -> Summary:
+        """Have contexts show `content` in place of the messages up to `through_id`."""
+        body = encode_body({"content": content, "through_id": through_id})
+        stored: Summary = await self._caller.ask(context.put_summary, self._path, body=body)
+        return stored
+
+    async def summary(self) -> Summary:
+        stored: Summary = await self._caller.ask(context.get_summary, self._path)
+        return stored
+
+    async def delete_summary(self) -> None:
+        await self._caller.send(context.delete_summary, self._path)
+
+    def reply(
+        self,
+        *,
+        lease_seconds: int = DEFAULT_LEASE_SECONDS,
+        run_id: str | None = None,
+        mission_id: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> AsyncReply:
+        """A context manager that streams an assistant message in."""
+        fields = {"lease_seconds": lease_seconds, "run_id": run_id, "mission_id": mission_id, "metadata": metadata}
+        return AsyncReply(self._caller, self.id, fields)
+
+    async def cancel(self, message_id: str | None = None) -> str | None:
+        """Stop the reply that is being written, and return its id if there was one."""
+        answer = await self._caller.ask(replies.cancel_reply, self._path, body=encode_body({"message_id": message_id}))
+        stopped: str | None = answer["message_id"]
+        return stopped
+
+    def events(self, *, after: int | None = None, last_event_id: str | None = None, follow: bool = True) -> AsyncEvents:
+        """Follow new messages and reply chunks: from now, after a `seq`, or after an earlier event."""
+        query = {"after": after, "last_event_id": last_event_id, "follow": follow}
+        request = self._caller.request(events.follow_session, self._path, query=query)
+        return AsyncEvents(self._caller.connection, request, follow)
 
     async def info(self) -> SessionInfo:
         info: SessionInfo = await self._caller.ask(sessions.get_session, self._path)

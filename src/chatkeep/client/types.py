@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from chatkeep.model.callers import CredentialKind
+from chatkeep.model.context import RepairKind
 
 
 class SdkObject(Protocol):
@@ -24,6 +25,7 @@ class Entry(TypedDict):
     created_at: str
     message: dict[str, Any]
     format: NotRequired[Literal["responses", "langchain"]]
+    status: NotRequired[Literal["streaming", "incomplete"]]
     run_id: NotRequired[str]
     mission_id: NotRequired[str]
     metadata: NotRequired[dict[str, str]]
@@ -34,6 +36,12 @@ class Entry(TypedDict):
     step_id: NotRequired[str | int]
     html_generation_id: NotRequired[str | int]
     time_is_estimated: NotRequired[bool]
+
+
+class Event(TypedDict):
+    id: str
+    event: Literal["open", "message", "chunk", "end", "deleted"]
+    data: dict[str, Any]
 
 
 class SessionInfo(TypedDict):
@@ -74,6 +82,25 @@ class Metric(TypedDict):
     data: dict[str, Any]
     message_id: str | None
     run_id: str | None
+    created_at: str
+
+
+class Repair(TypedDict):
+    kind: RepairKind
+    message_id: str
+    detail: str
+
+
+class Context(TypedDict):
+    messages: list[Any]  # Chat Completions messages. `Any` lets them pass for an SDK's own types.
+    tokens: int
+    dropped: int
+    repairs: list[Repair]
+
+
+class Summary(TypedDict):
+    content: str
+    through_id: str
     created_at: str
 
 

@@ -90,6 +90,8 @@ def check_fields(new: NewEntry | Entry, where: str) -> None:
 def _checked_entry(new: NewEntry, where: str) -> Entry:
     if new.parent_id is not None and new.seq is None:
         raise InvalidRequest(f"{where} cannot choose its parent. Set parent_id beside messages.", f"{where}.parent_id")
+    if new.status == "streaming" and new.seq is None:
+        raise InvalidRequest(f"{where} cannot be appended as streaming. Start a reply instead.", f"{where}.status")
     check_fields(new, where)
     return Entry(
         id=new.id or new_id("msg"),
@@ -98,6 +100,7 @@ def _checked_entry(new: NewEntry, where: str) -> Entry:
         created_at=to_stamp(new.created_at, f"{where}.created_at") if new.created_at else "",
         message=new.message,
         format=new.format,
+        status="complete" if new.status == "complete" else "incomplete",  # Nothing will finish a copy.
         run_id=new.run_id,
         mission_id=new.mission_id,
         metadata=new.metadata,

@@ -56,6 +56,8 @@ def _check_entry(entry: ImportedEntry, where: str) -> Draft:
     check_message_size(entry.message, where)
     entry.response_metadata = optional_object(entry.response_metadata, f"{where}.response_metadata")
     entry.custom_data = optional_object(entry.custom_data, f"{where}.custom_data")
+    if entry.status == "streaming":  # Nothing will finish a copy.
+        entry.status = "incomplete"
     if entry.created_at:
         try:
             entry.created_at = to_stamp(_decode_time(msgspec.json.encode(entry.created_at)), where)

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import msgspec
 
 from chatkeep.history.checkpoints.pieces import forget_message
+from chatkeep.history.chunks import drop_reply
 from chatkeep.history.ownership import lock_session
 from chatkeep.history.rows import SessionRow, save_branch
 from chatkeep.history.search.changes import note_changed_message, note_deleted_session
+from chatkeep.history.summaries import forget_summary_of
 from chatkeep.history.tree import decode_entry, find_message, prepare_to_walk, refresh_preview
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
@@ -111,6 +113,7 @@ async def remove_message(tx: Transaction, session: SessionRow, message_id: str) 
     """Delete a message of a locked session."""
     prepare_to_walk(tx, session)
     position = (await find_message(tx, session, message_id, "message_id")).position
+    await forget_summary_of(tx, session, position)
     this_message = "WHERE owner = $1 AND position = $2"
     [(parent, place, entry)] = await tx.fetch(
         f"SELECT parent, place, entry FROM messages {this_message}", session.owner, position
@@ -126,6 +129,8 @@ async def remove_message(tx: Transaction, session: SessionRow, message_id: str) 
     await _delete_metrics(tx, session, message_id)
     if session.has_checkpoints:
         await forget_message(tx, session, message_id)
+    if session.reply == position:
+        await drop_reply(tx, session)
     if place is not None:
         session.message_count -= 1
     if session.head == position:

@@ -39,6 +39,7 @@ class SessionRow(Struct, gc=False):
     latest_metric: int | None
     indexed_seq: int
     title_segment: int | None
+    reply: int | None
     has_other_formats: bool
     has_checkpoints: bool
 

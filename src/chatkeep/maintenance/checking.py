@@ -9,6 +9,7 @@ from chatkeep.formats.drafts import to_draft
 from chatkeep.history.checkpoints.rows import unpack_state, unpack_writes
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
 from chatkeep.history.search.checking import check_coverage, check_segments
+from chatkeep.history.summaries import find_summary
 from chatkeep.history.tree import decode_entry
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest
@@ -66,6 +67,11 @@ async def _find_strays(tx: Transaction) -> AsyncIterator[str]:
         "coalesce((SELECT max(id) FROM metrics WHERE session = number), 0)"
     ):
         yield f"session {number}: latest_metric is not its newest metric"
+    for (number,) in await tx.fetch(
+        "SELECT number FROM sessions LEFT JOIN replies ON session = number WHERE (reply IS NULL) <> (session IS NULL) "
+        "OR coalesce(deltas, 0) <> coalesce((SELECT max(through) FROM reply_chunks WHERE session = number), 0)"
+    ):
+        yield f"session {number}: its streaming reply disagrees with its chunks"
 
 
 async def _check_records(tx: Transaction, session: SessionRow) -> AsyncIterator[str]:
@@ -75,6 +81,10 @@ async def _check_records(tx: Transaction, session: SessionRow) -> AsyncIterator[
     diagram = await tx.fetch_one(f"SELECT diagram FROM diagrams {of_session}", session.owner, session.number)
     if diagram and not _is_json_object(diagram[0]):
         yield "its diagram cannot be read"
+    if summary := await find_summary(tx, session):
+        last = await tx.fetch_one("SELECT id FROM messages WHERE position = $1 AND role IS NOT NULL", summary.through)
+        if last is None or last[0] != summary.through_id:
+            yield "its summary covers a message that is gone"
     after = 0
     metrics = f"SELECT id, data FROM metrics {of_session} AND id > $3 ORDER BY id LIMIT 100"
     while session.latest_metric and (rows := await tx.fetch(metrics, session.owner, session.number, after)):
@@ -124,6 +134,7 @@ def _is_json_object(stored: str | bytes) -> bool:
 async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[str]:
     ids: dict[int | None, str | None] = {None: None}
     found = msgspec.structs.replace(session, head=None, shown=None, preview=None, message_count=0, last_seq=0)
+    found.reply = None
     batch = max(1, min(_ROWS_PER_READ, limits.PAGE_BYTES // (session.largest_entry or 1)))
     while rows := await tx.fetch(
         "SELECT position, parent, place, id, role, entry FROM messages "
@@ -149,6 +160,8 @@ async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[
                 yield f"message {seq} cannot be read"
             else:
                 preview = draft.preview
+                if entry.status == "streaming":
+                    found.reply = found.reply or position
                 if (entry.id, entry.seq, entry.parent_id, draft.role) != (message_id, seq, ids.get(parent, ""), role):
                     yield f"message {seq} disagrees with its row or its parent"
             if place is None:

@@ -42,6 +42,12 @@ class LimitExceeded(InvalidRequest):
     code = "limit_exceeded"
 
 
+class BudgetTooSmall(InvalidRequest):
+    """Not even the newest message fits a context's budget."""
+
+    code = "budget_too_small"
+
+
 class TooLarge(LimitExceeded):
     code = "too_large"
     status = 413
@@ -95,6 +101,14 @@ class IdempotencyConflict(Conflict):
     code = "idempotency_conflict"
 
 
+class ReplyInProgress(Conflict):
+    code = "reply_in_progress"
+
+
+class ReplyEnded(Conflict):
+    code = "reply_ended"
+
+
 class Gone(ChatkeepError):
     code = "gone"
     status = 410
@@ -120,9 +134,40 @@ class RateLimited(Unavailable):
     status = 429
 
 
+class TooManyTurns(RateLimited):
+    code = "too_many_turns"
+
+
 class DiskFull(Unavailable):
     code = "disk_full"
     status = 507
+
+
+class NoModel(ChatkeepError):
+    code = "no_model"
+    status = 501
+
+
+class ModelError(ChatkeepError):
+    """Its message may quote the model's own, so it goes to the caller and never to the log."""
+
+    code = "model_error"
+    status = 502
+
+
+class ModelRefused(ModelError):
+    code = "model_refused"
+    status = 400
+
+
+class ModelTimeout(ModelError):
+    code = "model_timeout"
+    status = 504
+
+
+class TurnInterrupted(ChatkeepError):
+    code = "turn_interrupted"
+    status = 503
 
 
 class StoreError(ChatkeepError):

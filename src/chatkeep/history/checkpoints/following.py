@@ -15,6 +15,7 @@ from chatkeep.history.checkpoints.loading import load_ancestors
 from chatkeep.history.checkpoints.pieces import PIECE_JSON, REPEAT_MARK, select_pieces
 from chatkeep.history.checkpoints.rows import Thread, writes_of
 from chatkeep.history.rows import save_branch
+from chatkeep.history.summaries import forget_summary_of
 from chatkeep.history.tree import Node, fetch_entries, move_head, replace_message, trace_branch
 from chatkeep.model import limits, times
 from chatkeep.model.checkpoints import OCCURRENCE_MARK, NewCheckpoint, Piece, State
@@ -205,6 +206,7 @@ class _Follower:
             position,
             older,
         ):
+            await forget_summary_of(self._tx, session, position)
             await replace_message(self._tx, session, position, older, draft)
             await self._hand_over(piece, position)
 

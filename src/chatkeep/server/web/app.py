@@ -106,7 +106,7 @@ class _Door:
 
     async def _run(self, found: PageRoute, visit: Visit) -> Response:
         request = visit.request
-        visit.db, credentials, _ = await self._service.store()
+        visit.db, credentials, _, live = await self._service.store()
         if found.access is Needs.NOTHING:
             visit.secret = request.cookies.get(VISITOR_COOKIE) or secrets.token_hex(24)
         else:
@@ -124,7 +124,9 @@ class _Door:
         visit.grant.require(found.access)
         if self._service.rate_limit is not None:
             self._service.rate_limit.admit(owner)
-        visit.call = Call(visit.db, owner, visit.grant, visit.secret, None, credentials.forget)
+        visit.call = Call(
+            visit.db, owner, visit.grant, visit.secret, None, credentials.forget, live, request.headers.get
+        )
         return await found.handler(visit, visit.call, **values)
 
     async def _read_form(self, visit: Visit) -> None:

@@ -1,0 +1,70 @@
+"""A context is what a model is sent: a view of a branch that fits a budget. The transcript is never changed."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct
+
+from chatkeep.model import limits
+from chatkeep.model.entries import Entry
+from chatkeep.model.names import Id, check_id
+from chatkeep.model.times import Stamp
+
+RepairKind = Literal[
+    "unanswered_call",
+    "orphaned_result",
+    "moved_result",
+    "call_id",
+    "arguments",
+    "name",
+    "too_many_calls",
+    "content",
+    "summary",
+]
+
+
+class Repair(Struct):
+    kind: RepairKind
+    message_id: str
+    detail: str
+
+
+class Context(Struct):
+    messages: list[Annotated[Raw, Meta(extra_json_schema={"$ref": "#/components/schemas/ChatMessage"})]]
+    tokens: int
+    dropped: Annotated[int, Meta(description="How many entries of the branch were left out for the budget.")]
+    repairs: list[Repair]
+
+
+class ContextQuery(Struct, forbid_unknown_fields=True):
+    max_tokens: Annotated[int, Meta(ge=1, le=limits.LARGEST_INTEGER, description="The budget for the messages.")]
+
+
+class NewSummary(Struct, forbid_unknown_fields=True):
+    content: Annotated[str, Meta(min_length=1)]
+    through_id: Annotated[Id, Meta(description="The last message that the summary covers.")]
+
+    def __post_init__(self) -> None:
+        check_id(self.through_id, "through_id")
+
+
+class Summary(Struct):
+    content: str
+    through_id: str
+    created_at: Stamp
+
+
+class BranchSummary(Struct):
+    content: str
+    through_id: str
+    through_seq: int
+    covers: Annotated[int, Meta(description="How many entries it stands in for, not counting `leading`.")]
+
+
+class ContextSource(Struct):
+    """What a context is built from, as of one moment."""
+
+    leading: Annotated[list[Entry], Meta(description="The entries before the first that is no system message.")]
+    summary: Annotated[BranchSummary | None, Meta(description="Null unless its last message is on the branch.")]
+    count: Annotated[int, Meta(description="How many entries follow `leading` on the branch.")]
+    latest: Annotated[list[Entry], Meta(description="The newest of those, oldest first.")]
+    next_cursor: Annotated[str | None, Meta(description="Pages further back through the session's messages.")]
