@@ -203,3 +203,9 @@ def test_without_a_model_chat_says_how_to_set_one(sqlite_store):
         for response in (ask(api, user("Hi")), api.post("/agent/p/chat", json={"message": "Hi"})):
             assert response.status_code == 501 and "CHATKEEP_MODEL_URL" in response.text
         assert body(api.get("/v1/sessions"))["data"] == []
+
+
+def test_system_messages_that_fill_the_budget_are_reported_without_a_model_call(elsewhere, model):
+    create(elsewhere, "s", messages=[SYSTEM | {"content": "Some words " * 500}])
+    assert error(ask(elsewhere, user("Hi")), 400)["code"] == "budget_too_small"
+    assert (stored(elsewhere)[1:], model.requests) == ([("Hi", "complete"), ("", "incomplete")], [])

@@ -11,7 +11,10 @@ from tests.support.stores import ALICE, add_full_session, on_store, opened, prob
 SECOND = "id = 'zq-1'"
 DAMAGE = {
     f"DELETE FROM messages WHERE {SECOND}": "message 2 is missing",
-    "DELETE FROM messages WHERE id = 'zq-2'": "last_seq disagrees",
+    "DELETE FROM messages WHERE role = 'assistant'": "last_seq disagrees",
+    "DELETE FROM reply_chunks": "reply disagrees with its chunks",
+    "DELETE FROM replies": "reply disagrees with its chunks",
+    "UPDATE sessions SET reply = reply - 1": "reply disagrees with its messages",
     f"UPDATE messages SET entry = substr(entry, 1, 20) WHERE {SECOND}": "message 2 cannot be read",
     f"UPDATE messages SET entry = NULL WHERE {SECOND}": "message 2 cannot be read",
     f"UPDATE messages SET role = 'tool' WHERE {SECOND}": "message 2 disagrees",

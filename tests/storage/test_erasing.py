@@ -137,4 +137,4 @@ def test_a_server_applies_its_retention_rule(store):
     on_store(store, add_full_session, ALICE, "recent")
     with Server(store, "--retention", "30d"):
         wait_until(lambda: count(store, "sessions") == 1)
-    assert count(store, "messages") == 3
+    assert count(store, "messages") == 4

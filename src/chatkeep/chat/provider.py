@@ -5,6 +5,7 @@ import contextlib
 import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 import msgspec
@@ -17,7 +18,7 @@ from chatkeep.model.errors import InvalidRequest, ModelError, ModelRefused, Mode
 from chatkeep.model.json_input import parse_document
 from chatkeep.model.replies import Delta
 
-_CONNECT_SECONDS = 10
+_TIMEOUTS = {"timeout": {"connect": 10}}
 _DRAIN_SECONDS = 0.05
 # Under the 5 seconds after which several model servers hang up, so that no request meets a closing connection.
 _IDLE_SECONDS = 3
@@ -46,12 +47,12 @@ class Provider:
         self._key = settings.model_key or ""
         self._patience_seconds = settings.model_timeout
         self._url = httpx.URL(f"{(settings.model_url or '').rstrip('/')}/chat/completions")
-        self._headers = {"content-type": "application/json", "accept": sse.MEDIA_TYPE}
+        self._headers = {"content-type": "application/json", "accept": sse.MEDIA_TYPE, "user-agent": "chatkeep"}
         if self._key:
             self._headers["authorization"] = f"Bearer {self._key}"
-        self._http = httpx.AsyncClient(
-            follow_redirects=False,
-            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+        # A transport and not a client, so there are no redirects to follow and no cookies to share between users.
+        self._http = httpx.AsyncHTTPTransport(
+            proxy=None if proxy_bypass(self._url.host) else getproxies().get(self._url.scheme),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=_IDLE_SECONDS),
         )
 
@@ -61,14 +62,11 @@ class Provider:
     async def stream(self, body: bytes, on_accepted: Callable[[], None], on_chunk: Callable[[Chunk], None]) -> None:
         """Return once the model has said that it is done. Any other ending raises `ModelError`."""
         is_finished = False
-        # Built apart from the client, whose cookie jar would carry one user's cookies into another's call.
-        request = httpx.Request(
-            "POST", self._url, headers=self._headers, content=body, extensions={"timeout": self._http.timeout.as_dict()}
-        )
+        request = httpx.Request("POST", self._url, headers=self._headers, content=body, extensions=_TIMEOUTS)
         try:
             async with (
                 asyncio.timeout(self._patience_seconds) as deadline,
-                contextlib.aclosing(await self._http.send(request, stream=True)) as response,
+                contextlib.aclosing(await self._http.handle_async_request(request)) as response,
             ):
                 if response.status_code != 200 or "json" in response.headers.get("content-type", ""):
                     raise await self._refusal(response)
