@@ -27,7 +27,7 @@ def main():
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="chatkeep-bench-", dir=options.folder)))
         store = folder / "store.db"
         if options.database == "postgres":
-            store = stack.enter_context(contextlib.closing(Cluster(folder))).new_database()
+            store = stack.enter_context(contextlib.closing(Cluster(options.folder))).new_database()
         model = stack.enter_context(ScriptedModel())
         print(f"{hardware(folder)}; {options.database}\n")
         with Server(store, env=model.environment) as server:
