@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from chatkeep.formats.drafts import Draft, is_same_message
+from chatkeep.formats.drafts import Draft, is_same_message, to_draft
 from chatkeep.formats.items import (
     MAIN_SLOT,
     Item,
@@ -25,10 +25,9 @@ from chatkeep.history.ownership import ensure_owner, find_session, lock_session,
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, encode_metadata, save_branch
-from chatkeep.history.search.changes import note_changed_message
 from chatkeep.history.sessions import insert_session
 from chatkeep.history.summaries import forget_summary_of
-from chatkeep.history.tree import decode_entry, fetch_entries, prepare_to_walk, refresh_preview
+from chatkeep.history.tree import decode_entry, fetch_entries, prepare_to_walk, replace_message
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Entry
@@ -160,8 +159,12 @@ async def delete_item(db: Database, owner: Owner, session_id: str, item_id: str)
         if len(items_of(entry)) == 1:
             await remove_message(tx, session, entry.id)
         elif entry.format == "chat":
-            await forget_summary_of(tx, session, session.origin + entry.seq)
-            await _rewrite(tx, session, replace(entry, message=without_item(entry.message, item.slot)))
+            position = session.origin + entry.seq
+            rest = to_draft(replace(entry, message=without_item(entry.message, item.slot)))
+            prepare_to_walk(tx, session)
+            await forget_summary_of(tx, session, position)
+            await replace_message(tx, session, position, msgspec.json.encode(entry), rest)
+            await save_branch(tx, session)
         else:
             raise Conflict(
                 "This item is part of a LangChain message, which a checkpoint may hold. "
@@ -214,23 +217,6 @@ async def _release_id(tx: Transaction, session: SessionRow, position: int) -> No
     """Give a deleted entry's row an id that no caller can choose."""
     sql = "UPDATE messages SET id = $3 WHERE owner = $1 AND position = $2"
     await tx.execute(sql, session.owner, position, f"\x01{position}")
-
-
-async def _rewrite(tx: Transaction, session: SessionRow, entry: Entry) -> None:
-    prepare_to_walk(tx, session)
-    position, stored = session.origin + entry.seq, msgspec.json.encode(entry)
-    [(size_before,)] = await tx.fetch(
-        "SELECT length(entry) FROM messages WHERE owner = $1 AND position = $2", session.owner, position
-    )
-    await tx.execute(
-        "UPDATE messages SET entry = $3 WHERE owner = $1 AND position = $2", session.owner, position, stored
-    )
-    await note_changed_message(tx, session, position, has_new_text=True)
-    session.written_bytes += max(0, len(stored) - size_before)
-    session.largest_entry = max(session.largest_entry, len(stored))
-    if session.shown == position:
-        await refresh_preview(tx, session)
-    await save_branch(tx, session)
 
 
 async def _find_spots(tx: Transaction, session: SessionRow, item_ids: list[str]) -> dict[str, _Spot]:
