@@ -16,7 +16,8 @@ def test_simultaneous_first_starts_migrate_once_and_show_one_key(store):
         servers = list(pool.map(stack.enter_context, [Server(store) for _ in range(4)]))
         [key] = {key for server in servers for key in re.findall(r"ck_\w+", server.output)}
         assert [body(server.client(key).get("/v1/me"))["user"] for server in servers] == ["me"] * 4
-    assert len(query(store, "SELECT * FROM schema_version")) == len(query(store, "SELECT * FROM keys")) == 1
+    assert len(query(store, "SELECT * FROM schema_version")) == 1
+    assert query(store, "SELECT kind FROM keys ORDER BY kind") == [("link",), ("user",)]
 
 
 def test_two_nodes_append_to_one_session_in_one_order_while_readers_page(store):

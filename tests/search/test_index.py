@@ -138,7 +138,7 @@ async def test_searches_agree_with_an_oracle_while_two_servers_index(store, seed
         await update_index(db)
         assert await problems(db) == []
         [(indexed,)] = await db.fetch("SELECT sum(size) FROM search_segments")
-    assert indexed == len(oracle.documents) + 4 and compared > 1000
+    assert indexed == len(oracle.documents) + 5 and compared > 1000
 
 
 CHANGES = {

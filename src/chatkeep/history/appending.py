@@ -64,8 +64,10 @@ async def extend_branch(
         if draft.entry.id in known:
             _check_repeat(draft, known[draft.entry.id], index)
         else:
-            rows.append(_place_under_head(session, draft, now))
-            known[draft.entry.id] = (session.end, rows[-1][-1])
+            parent = session.head
+            entry = number_entry(session, draft, session.head_id, now, is_current=True)
+            rows.append((session.head, session.owner, session.number, parent, draft.entry.id, draft.role, entry))
+            known[draft.entry.id] = (session.end, entry)
         stored.append(known[draft.entry.id])
     if session.last_seq > limits.MESSAGES_PER_SESSION:
         raise LimitExceeded(f"A session holds up to {limits.MESSAGES_PER_SESSION} messages.", "messages")
@@ -125,19 +127,20 @@ def _check_repeat(draft: Draft, known: Stored, index: int) -> None:
         raise Conflict(f"{param} is taken by a different message. Give this one a new id.", param)
 
 
-def _place_under_head(session: SessionRow, draft: Draft, now: str) -> Row:
+def number_entry(session: SessionRow, draft: Draft, parent_id: str | None, now: str, is_current: bool) -> bytes:
+    """Give the draft the session's next position, and return its JSON. If it is current it becomes the head."""
     session.last_seq += 1
     created_at = draft.entry.created_at or now
     entry = _encode(
-        msgspec.structs.replace(draft.entry, seq=session.last_seq, parent_id=session.head_id, created_at=created_at)
+        msgspec.structs.replace(draft.entry, seq=session.last_seq, parent_id=parent_id, created_at=created_at)
     )
-    row = (session.end, session.owner, session.number, session.head, draft.entry.id, draft.role, entry)
-    session.head, session.head_id = session.end, draft.entry.id
-    session.message_count += 1
     session.written_bytes += len(entry)
     session.largest_entry = max(session.largest_entry, len(entry))
     session.updated_at = max(session.updated_at, created_at)
     session.has_other_formats = session.has_other_formats or draft.entry.format != "chat"
-    if draft.preview is not None:
-        session.shown, session.preview = session.end, draft.preview
-    return row
+    if is_current:
+        session.head, session.head_id = session.end, draft.entry.id
+        session.message_count += 1
+        if draft.preview is not None:
+            session.shown, session.preview = session.head, draft.preview
+    return entry

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from chatkeep.formats.drafts import Draft, is_same_message
 from chatkeep.formats.imports import CheckedSession, check_session
+from chatkeep.history.appending import number_entry
 from chatkeep.history.ownership import ensure_owner, select_sessions, session_not_found, set_columns
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow, save_branch
@@ -227,21 +228,11 @@ class _Batch:
 
         for draft in new:
             parent, parent_id = await locate(draft.entry.parent_id) or (None, None)
-            session.last_seq += 1
-            created_at = draft.entry.created_at or self._now
-            entry = _encode(replace(draft.entry, seq=session.last_seq, parent_id=parent_id, created_at=created_at))
-            place = session.end if draft.entry.id in current else None
+            is_current = draft.entry.id in current
+            entry = number_entry(session, draft, parent_id, self._now, is_current)
+            place = session.head if is_current else None
             row = (session.end, place, session.owner, session.number, parent, draft.entry.id, draft.role, entry)
             self._rows.append(row)
-            session.written_bytes += len(entry)
-            session.largest_entry = max(session.largest_entry, len(entry))
-            session.updated_at = max(session.updated_at, created_at)
-            session.has_other_formats = session.has_other_formats or draft.entry.format != "chat"
-            if place is not None:
-                session.head, session.head_id = place, draft.entry.id
-                session.message_count += 1
-                if draft.preview is not None:
-                    session.shown, session.preview = place, draft.preview
         if head_may_move and not extends_head:
             await self._flush()
             await move_head(self._tx, session, await locate(head_id))
