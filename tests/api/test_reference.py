@@ -65,8 +65,8 @@ def check(document, schema, value):
 
 
 def check_answer(document, operation, response):
-    [(media_type, content)] = operation["responses"][str(response.status_code)]["content"].items()
-    assert response.headers["content-type"].startswith(media_type)
+    media_type = response.headers["content-type"].partition(";")[0]
+    content = operation["responses"][str(response.status_code)]["content"][media_type]
     if "schema" in content:
         check(document, content["schema"], response.json())
 

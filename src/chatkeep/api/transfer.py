@@ -8,6 +8,8 @@ from chatkeep.model.transfer import JSON_LINES, Download, ExportQuery, Import, I
 
 _EXAMPLE_ENTRY = {"id": "m1", "created_at": "2026-05-06T12:00:00Z", "message": {"role": "user", "content": "Hi"}}
 
+_EXPORT_TYPES = f"{JSON_LINES}, text/markdown"
+
 
 @api.route(
     "POST",
@@ -24,7 +26,7 @@ async def import_sessions(call: Call, body: Import) -> Imported:
     return Imported(await importing.import_sessions(call.db, call.owner, body, call.idempotency_key))
 
 
-@api.route("GET", "/v1/export", access=Scope.READ, returns=JSON_LINES)
+@api.route("GET", "/v1/export", access=Scope.READ, returns=_EXPORT_TYPES)
 async def export_user(call: Call, query: ExportQuery) -> Download:
     """Export all of the user's sessions, as a stream.
 
@@ -33,7 +35,7 @@ async def export_user(call: Call, query: ExportQuery) -> Download:
     return await _export(call, None, query)
 
 
-@api.route("GET", "/v1/sessions/{session_id}/export", access=Scope.READ, returns=JSON_LINES, errors=(404,))
+@api.route("GET", "/v1/sessions/{session_id}/export", access=Scope.READ, returns=_EXPORT_TYPES, errors=(404,))
 async def export_session(call: Call, session_id: str, query: ExportQuery) -> Download:
     """Export one session, as a stream.
 

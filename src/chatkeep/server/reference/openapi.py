@@ -76,9 +76,12 @@ def _operation(endpoint: Endpoint, schema_of: dict[Any, Json]) -> Json:
     elif endpoint.access is not Access.PUBLIC:
         details = f"{details} It needs a service key.".strip()
     is_alias = endpoint.path.startswith("/api/v1/")
-    # `returns` is a media type where the answer is not JSON.
-    is_json = not isinstance(endpoint.returns, str)
-    answer = {JSON: {"schema": schema_of[endpoint.returns]}} if is_json else {endpoint.returns: {}}
+    # `returns` lists media types where the answer is not JSON.
+    answer: Json
+    if isinstance(endpoint.returns, str):
+        answer = {media_type: {} for media_type in endpoint.returns.split(", ")}
+    else:
+        answer = {JSON: {"schema": schema_of[endpoint.returns]}}
     error = {JSON: {"schema": schema_of[endpoint.api.error_type]}}
     operation: Json = {
         "operationId": endpoint.handler.__name__ + ("_v1" if is_alias else ""),
