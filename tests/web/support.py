@@ -39,6 +39,11 @@ def sign_in(server, **form):
     return client, csrf_of(client.get("/web/choose"))
 
 
+def upload(client, csrf, content, params=None, headers=None):
+    headers = {"x-csrf-token": csrf.encode(), "content-type": "application/octet-stream"} | (headers or {})
+    return client.post("/web/import", content=content, params=params, headers=headers)
+
+
 def enter_key(page, address, key):
     page.goto(address)
     page.get_by_label("Key").fill(key)

@@ -1,5 +1,6 @@
 """Walks the page's own route table."""
 
+import json
 import re
 
 import httpx
@@ -14,10 +15,10 @@ from chatkeep.model.callers import ALL_SCOPES, Scope
 from chatkeep.server.web.app import ROUTES
 from chatkeep.server.web.visits import COOKIE, Needs
 from tests.access.walker import CANARY, name_of, store_canaries
-from tests.support.api import body
+from tests.support.api import body, user
 from tests.support.servers import query
 from tests.support.stores import on_store, opened
-from tests.web.support import csrf_of, new_key, sign_in
+from tests.web.support import csrf_of, new_key, sign_in, upload
 
 FOR_ONE_USER = [route for route in ROUTES if isinstance(route.access, Scope)]
 
@@ -26,9 +27,15 @@ def each(routes):
     return pytest.mark.parametrize("route", routes, ids=name_of)
 
 
-def send(client, route, csrf, **options):
+def send(client, route, csrf, params=None, headers=None):
     path = route.path.format(session_id="private", message_id="opening", name="page.css")
-    return client.request(route.method, path, data={"csrf": csrf} if route.method == "POST" else None, **options)
+    params = {"q": "answer", "after": 0 if path.endswith("/events") else "", "follow": "false"} | (params or {})
+    if route.method == "GET":
+        return client.get(path, params=params, headers=headers)
+    if path.endswith("/import"):
+        return upload(client, csrf, json.dumps([user("Hi")]).encode(), params, headers)
+    form = {"csrf": csrf} | ({"text": "Hi"} if path.endswith("/chat") else {})
+    return client.post(path, params=params, headers=headers, data=form)
 
 
 @pytest.fixture
@@ -52,7 +59,8 @@ def test_only_the_owner_reaches_a_session(server, key, api, owner, route):
 
     client, csrf = sign_in(server, key=key)
     answer = send(client, route, csrf)
-    assert CANARY in answer.text if route.method == "GET" else answer.status_code == 303
+    assert CANARY in answer.text if route.method == "GET" else answer.status_code in (200, 204, 303)
+    assert "sign-in" not in answer.headers.get("location", "") and '"problem":' not in answer.text
 
 
 @each(ROUTES)

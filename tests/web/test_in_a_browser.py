@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -17,17 +18,36 @@ from tests.support.api import (
     tool_call,
     user,
 )
+from tests.support.model import DROP, Refusal, Stall
 from tests.support.servers import Server
 from tests.web.support import PIXEL, enter_key, new_key
 
 expect.set_options(timeout=20_000)
 
+HOSTILE = '<img src=x onerror="ran=1"><script>ran=1</script>'
+
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(tmp_path_factory, scripted_model):
     """A browser cannot tell the databases apart. The tests over HTTP run on both."""
-    with Server(tmp_path_factory.mktemp("web") / "store.db") as running:
+    with Server(tmp_path_factory.mktemp("web") / "store.db", env=scripted_model.environment) as running:
         yield running
+
+
+@pytest.fixture
+def model(scripted_model):
+    scripted_model.scripts.clear()
+    return scripted_model
+
+
+def say(page, text):
+    page.get_by_label("Message", exact=True).fill(text)
+    page.keyboard.press("Enter")
+
+
+def assert_inert(page):
+    expect(page.locator("body script, [onerror]")).to_have_count(0)
+    assert page.evaluate("window.ran") is None
 
 
 def show(page, server, path):
@@ -167,11 +187,18 @@ def test_a_phone_shows_the_list_or_the_conversation(page, api):
     expect(page.locator("aside")).to_be_visible()
 
 
-def test_a_read_only_key_sees_no_controls(tab, server):
-    create(server.as_user("reader"), "s", messages=named("question"))
+def test_a_read_only_key_can_export_and_sees_no_other_controls(tab, server):
+    create(server.as_user("reader"), "s", messages=[user("question"), assistant("answer")])
     enter_key(tab, server.url, new_key(server, "reader", [Scope.READ]))
     show(tab, server, "s")
-    expect(tab.locator("form, dialog, #actions")).to_have_text(["Sign out"])
+    expect(tab.locator("button")).to_have_text(["Sign out"])
+    tab.get_by_text("Actions").click()
+    files = set()
+    for name in ("Markdown", "OpenAI messages", "a Chatkeep archive"):
+        with tab.expect_download() as download:
+            tab.get_by_role("link", name=f"Export as {name}").click()
+        files.add(download.value.path().read_text())
+    assert len(files) == 3 and "question" in max(files, key=len)
 
 
 def test_hostile_text_runs_no_script_and_fetches_nothing(page, api, server):
@@ -194,3 +221,96 @@ def test_hostile_text_runs_no_script_and_fetches_nothing(page, api, server):
     expect(page.locator("h1")).to_have_text(tags)
     expect(page.locator("body script, main img, [onerror], [href^=javascript]")).to_have_count(0)
     assert page.evaluate("window.ran") is None
+
+
+def test_search_marks_its_matches_and_jumps_to_the_message(page, api, server):
+    filler = named(*(f"m{number}" for number in range(70)))
+    create(api, "s", title=HOSTILE, messages=[user(f"🚆🚆 Tromsø {HOSTILE}"), *filler])
+    page.keyboard.type("/troms")
+    expect(page.locator(".hit mark")).to_have_text(["Troms"])
+    expect(page.locator(".hit b")).to_have_text([HOSTILE])
+    assert_inert(page)
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.locator(".target")).to_contain_text("Tromsø")
+    expect(page.locator(".target")).to_be_in_viewport()
+    page.get_by_role("searchbox").fill("absent")
+    expect(page.locator("#hits")).to_have_text("Nothing matches.")
+    page.get_by_role("searchbox").fill("")
+    expect(page.locator(".session")).to_be_visible()
+
+
+def test_new_messages_late_results_and_new_branches_appear_live(page, api, server):
+    create(api, "s")
+    show(page, server, "s")
+    append(api, "s", *named("question"), {"role": "assistant", "tool_calls": [tool_call("c")]})
+    page.get_by_text("find_train").click()
+    append(api, "s", {"role": "tool", "tool_call_id": "c", "content": HOSTILE})
+    expect(page.locator(".call[open] section")).to_contain_text(HOSTILE)
+    expect(page.locator("#facts")).to_contain_text("3 messages")
+    assert_inert(page)
+    append(api, "s", *named("other"), parent_id="question")
+    expect(page.locator("article .prose, .call")).to_have_text(["question", "other"])
+    api.delete("/v1/sessions/s")
+    expect(page.get_by_role("status")).to_contain_text("deleted")
+
+
+def test_a_new_chat_survives_a_reload_and_is_stopped_regenerated_and_edited(page, model):
+    first, second, prose = Stall(), Stall(), page.locator(".prose")
+    model.will(f"One {HOSTILE}", first, " two", second)
+    press(page, "New chat", "link")
+    say(page, "Count")
+    expect(prose).to_have_text(["Count", f"One {HOSTILE}"])
+    page.reload()
+    first.released.set()
+    expect(prose).to_have_text(["Count", f"One {HOSTILE} two"])
+    assert_inert(page)
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator("article .note")).to_have_text(["Stopped."])
+    assert second.abandoned.wait(20)
+    page.get_by_role("button", name="Regenerate").click()
+    expect(prose).to_have_text(["Count", "Hello"])
+    expect(page.locator(".assistant .branches")).to_contain_text("2 / 2")
+    expect(page.locator("figcaption b").first).to_have_text("11 in · 2 out")
+    page.get_by_role("button", name="Edit").click()
+    expect(page.get_by_label("Edited message")).to_have_value("Count")
+    page.get_by_label("Edited message").fill("Greet")
+    page.get_by_role("button", name="Save and send").click()
+    expect(prose).to_have_text(["Greet", "Hello"])
+    assert model.requests[-1]["messages"] == [user("Greet")]
+
+
+def test_errors_are_shown_and_a_message_that_was_not_stored_stays_in_the_box(page, model):
+    alert, box = page.get_by_role("alert"), page.get_by_label("Message", exact=True)
+    model.will(Refusal(400, json.dumps({"error": {"message": HOSTILE}}).encode()))
+    model.will("Half", DROP)
+    press(page, "New chat", "link")
+    with page.expect_navigation():
+        say(page, "First")
+    expect(alert).to_contain_text("<script>")
+    expect(alert).not_to_contain_text("POST")
+    assert_inert(page)
+    say(page, "Second")
+    expect(page.locator("article .note")).to_have_text(["The model failed before it finished."] * 2)
+    expect(alert).to_contain_text("model")
+    expect(box).to_have_value("")
+    say(page, "word " * 30_000)
+    expect(alert).to_contain_text("CHATKEEP_CONTEXT_TOKENS")
+    assert len(box.input_value()) == 150_000
+
+
+def test_an_export_is_imported_from_a_drop_or_the_file_button(page):
+    chats = json.dumps([{"title": "Ferry", "messages": [user("Hi")]}, {"title": HOSTILE}])
+    files = page.evaluate_handle(
+        "text => { const files = new DataTransfer(); files.items.add(new File([text], '<b>.json')); return files }",
+        chats,
+    )
+    page.dispatch_event("main", "drop", {"dataTransfer": files})
+    reports = page.locator("#import section")
+    expect(reports).to_contain_text("New conversations 1 Failed 1")
+    expect(reports.locator(".problem")).to_contain_text(re.compile("^<b>.json.*<script>"))
+    assert_inert(page)
+    page.get_by_label("Export files").set_input_files({"name": "again", "mimeType": "", "buffer": chats.encode()})
+    expect(reports.last).to_contain_text("Already here 1")
+    press(page, "Done")
+    expect(page.locator(".session")).to_have_text(["Ferry"])

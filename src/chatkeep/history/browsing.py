@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from chatkeep.formats.transcript import parse_turns, preview_of
+from chatkeep.history.chunks import fill_in_reply
 from chatkeep.history.ownership import find_session, select_sessions
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.rows import POSITIONS_PER_SESSION, SessionRow
@@ -62,7 +63,7 @@ async def read_window(db: Database, owner: Owner, session_id: str, query: Window
 
         async def read(first: int, last: int, size: int, is_backward: bool) -> tuple[list[Entry], bool]:
             joined, following = await read_span(tx, session, span.within(first, last), size, is_backward)
-            return _decode_entries(b"[%b]" % joined), following is not None
+            return _decode_entries(b"[%b]" % await fill_in_reply(tx, session, joined)), following is not None
 
         has_older = has_newer = False
         if query.after is not None:
@@ -127,17 +128,18 @@ async def read_entry(db: Database, owner: Owner, session_id: str, message_id: st
     async with db.reading() as tx:
         session = await find_session(tx, owner, session_id)
         message = await find_message(tx, session, message_id, "message_id")
-        return (await fetch_entries(tx, session, [message.position]))[0]
+        [stored] = await fetch_entries(tx, session, [message.position])
+        return await fill_in_reply(tx, session, stored)
 
 
-async def opening_words(db: Database, owner: Owner, sessions: Sequence[Session]) -> dict[str, str | None]:
+async def opening_words(db: Database, owner: Owner, session_ids: list[str]) -> dict[str, str | None]:
     """The start of each untitled session's first user message, by session id. A large message is not loaded."""
     rows = await select_sessions(
         db,
         owner,
         f"id, (SELECT CASE WHEN length(entry) <= {_SMALL_BYTES} THEN entry END {_OPENING})",
-        "AND number = ANY($3) AND title IS NULL",
-        [session.number for session in sessions],
+        "AND id = ANY($3) AND title IS NULL",
+        session_ids,
     )
     return {id_: preview_of(parse_turns(entry)[0].message) if entry else None for id_, entry in rows}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl
 
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Send
 from starlette.types import Scope as AsgiScope
@@ -22,10 +22,11 @@ from chatkeep.server.auth import delegation
 from chatkeep.server.dispatch import as_reportable
 from chatkeep.server.http.requests import Headers, decode_path_value
 from chatkeep.server.service import Service
-from chatkeep.server.web import PREFIX, actions, signing_in, views  # noqa: F401 (they fill ROUTES)
-from chatkeep.server.web.visits import COOKIE, ROUTES, VISITOR_COOKIE, Needs, PageRoute, Visit, route
+from chatkeep.server.web import PREFIX, actions, chatting, searching, signing_in, transfers, views  # noqa: F401 (they fill ROUTES)
+from chatkeep.server.web.visits import COOKIE, CSRF_HEADER, ROUTES, VISITOR_COOKIE, Needs, PageRoute, Visit, route
 
 _FORM_BYTES = 16 * limits.KIB
+_SCRIPT_FORM_BYTES = limits.MIB
 _GUARDS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
@@ -70,7 +71,7 @@ class _Door:
 
     async def __call__(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
         started, request_id, error_code = time.perf_counter(), os.urandom(8).hex(), None
-        visit = Visit(Request({"root_path": "", **scope}, receive))
+        visit = Visit(Request({"root_path": "", **scope}, receive), self._service.settings)
         found = self._routes.get("GET" if scope["method"] == "HEAD" else scope["method"])
         try:
             response = await self._admit(found, visit) if found else self._no_route(visit)
@@ -78,7 +79,11 @@ class _Door:
             response, error_code = visit.redirect("sign-in"), error.code
         except Exception as failure:
             shown = as_reportable(failure, request_id)
-            response, error_code = await visit.render("error.html", shown.status, error=shown), shown.code
+            error_code = shown.code
+            if CSRF_HEADER in visit.request.headers:
+                response = PlainTextResponse(shown.message, shown.status)
+            else:
+                response = await visit.render("error.html", shown.status, error=shown)
         response.headers.update(_GUARDS | {"x-request-id": request_id})
         try:
             await response(scope, receive, send)
@@ -133,14 +138,26 @@ class _Door:
         request, bodies = visit.request, self._service.bodies
         if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
             raise Forbidden("This form was sent from another site.")
+        # The page's script sends the token in a header, so it is checked before any of a larger body is read.
+        token = request.headers.get(CSRF_HEADER) if visit.grant else None
+        if token is not None:
+            _check_token(visit, token)
+            visit.has_upload = request.headers.get("content-type") == "application/octet-stream"
+            if visit.has_upload:
+                return
+        most = _FORM_BYTES if token is None else _SCRIPT_FORM_BYTES
         # Strangers reach the sign-in form, so its size is known before it is read.
-        if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > _FORM_BYTES:
-            raise TooLarge(f"A form needs a Content-Length of at most {_FORM_BYTES} bytes.")
+        if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > most:
+            raise TooLarge(f"A form needs a Content-Length of at most {most} bytes.")
         body = await bodies.read(Headers(request.scope), request.receive)
         bodies.release(body)
         visit.form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
-        if not hmac.compare_digest(visit.form.pop("csrf", "").encode(), visit.csrf_token.encode()):
-            raise Forbidden("This form is out of date. Reload the page and try again.")
+        _check_token(visit, visit.form.pop("csrf", token or ""))
+
+
+def _check_token(visit: Visit, token: str) -> None:
+    if not hmac.compare_digest(token.encode(), visit.csrf_token.encode()):
+        raise Forbidden("This form is out of date. Reload the page and try again.")
 
 
 def _chosen_owner(grant: Grant, query: dict[str, str]) -> Owner | None:

@@ -33,6 +33,18 @@ class Message:
     body: Markup
     calls: list[ToolUse] = field(default_factory=list)
     hidden_calls: int = 0
+    is_editable: bool = False
+
+    @property
+    def ending(self) -> str:
+        """Why an incomplete message is so."""
+        match _decoded(bytes(self.entry.response_metadata or b"{}")):
+            case {"finish_reason": "cancelled"}:
+                return "Stopped."
+            case {"finish_reason": "error"}:
+                return "The model failed before it finished."
+            case _:
+                return "This message was not finished."
 
 
 class Layout(NamedTuple):
@@ -53,6 +65,7 @@ def lay_out(window: Window, at: str | None) -> Layout:
             continue
         is_result = chat.role in _RESULT_ROLES
         message = Message(entry, "tool" if is_result else chat.role, _body(typesetter, chat.content, is_result))
+        message.is_editable = entry.format == "chat" and chat.role == "user" and isinstance(chat.content, str)
         # A result where the tree forks stands alone, so that its switcher shows.
         if is_result and entry.id not in window.siblings and (use := waiting.pop(answered_call_id(chat), None)):
             use.result = message
@@ -109,12 +122,15 @@ def _body(typesetter: Typesetter, content: Content, is_result: bool) -> Markup:
     return Markup().join(pieces)
 
 
-def _other_part(typesetter: Typesetter, raw: bytes) -> Markup:
-    part: Any = None
+def _decoded(raw: bytes) -> Any:
     if raw.count(b",") < _MOST_PART_VALUES:
         with contextlib.suppress(msgspec.DecodeError, RecursionError):  # Valid JSON can be too much for Python.
-            part = msgspec.json.decode(raw)
-    match part:
+            return msgspec.json.decode(raw)
+    return None
+
+
+def _other_part(typesetter: Typesetter, raw: bytes) -> Markup:
+    match _decoded(raw):
         case "" | {"text": ""}:
             return Markup()
         case {"image_url": {"url": str(url)} | str(url)} | {"type": "image", "url": str(url)}:

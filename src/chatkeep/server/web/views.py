@@ -8,7 +8,7 @@ import msgspec
 from starlette.responses import Response
 
 from chatkeep.api.endpoints import Call
-from chatkeep.api.sessions import list_sessions
+from chatkeep.api.sessions import get_session, list_sessions
 from chatkeep.history import browsing
 from chatkeep.model.callers import Scope
 from chatkeep.model.json_input import parse_strings
@@ -17,6 +17,7 @@ from chatkeep.server.http.responses import JSON
 from chatkeep.server.web.chart import chart_of
 from chatkeep.server.web.markup import code_block
 from chatkeep.server.web.transcript import lay_out
+from chatkeep.server.web.transfers import UPLOAD_BYTES
 from chatkeep.server.web.visits import Visit, route
 
 _SIDEBAR_SESSIONS = 50
@@ -25,6 +26,13 @@ _SIDEBAR_SESSIONS = 50
 @route("GET", "/", Scope.READ)
 async def show_home(visit: Visit, call: Call) -> Response:
     return await visit.render("home.html", first_request=_first_request(visit, call), **await _sidebar(visit, call))
+
+
+@route("GET", "/new", Scope.CHAT)
+async def show_new_chat(visit: Visit, call: Call) -> Response:
+    call.live.settings.choose_model(None)
+    call.grant.require(Scope.READ)  # For the sidebar.
+    return await visit.render("new_chat.html", **await _sidebar(visit, call))
 
 
 @route("GET", "/sessions", Scope.READ)
@@ -38,6 +46,13 @@ async def show_session(visit: Visit, call: Call, session_id: str) -> Response:
     title = (await _titles(call, [transcript["window"].session]))[session_id]
     chart = chart_of(await browsing.recent_metric_data(call.db, call.owner, session_id))
     return await visit.render("session.html", title=title, chart=chart, **transcript, **await _sidebar(visit, call))
+
+
+@route("GET", "/sessions/{session_id}/figures", Scope.READ)
+async def show_figures(visit: Visit, call: Call, session_id: str) -> Response:
+    session = await get_session(call, session_id)
+    chart = chart_of(await browsing.recent_metric_data(call.db, call.owner, session_id))
+    return await visit.render("figures.html", session=session, chart=chart)
 
 
 @route("GET", "/sessions/{session_id}/messages", Scope.READ)
@@ -58,7 +73,8 @@ async def _transcript(visit: Visit, call: Call, session_id: str) -> dict[str, An
 
 
 async def _sidebar(visit: Visit, call: Call) -> dict[str, Any]:
-    return {"projects": await browsing.list_projects(call.db, call.owner), **await _session_list(visit, call)}
+    projects = await browsing.list_projects(call.db, call.owner)
+    return {"projects": projects, "upload_bytes": UPLOAD_BYTES, **await _session_list(visit, call)}
 
 
 async def _session_list(visit: Visit, call: Call) -> dict[str, Any]:
@@ -76,7 +92,7 @@ async def _session_list(visit: Visit, call: Call) -> dict[str, Any]:
 
 
 async def _titles(call: Call, sessions: list[Session]) -> dict[str, str]:
-    untitled = await browsing.opening_words(call.db, call.owner, sessions)
+    untitled = await browsing.opening_words(call.db, call.owner, [one.id for one in sessions])
     return {
         one.id: ((untitled[one.id] or one.preview or "").strip() if one.id in untitled else "") or one.title
         for one in sessions

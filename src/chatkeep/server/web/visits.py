@@ -14,13 +14,18 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from chatkeep.api.endpoints import Call
 from chatkeep.model.callers import Grant, Scope
+from chatkeep.model.json_input import parse_strings
+from chatkeep.server.http.responses import encode
+from chatkeep.server.settings import Settings
 from chatkeep.server.web import PREFIX
 from chatkeep.storage import Database
 
 COOKIE = "chatkeep"
 # Before sign-in, a random value that the form's CSRF token is tied to.
 VISITOR_COOKIE = "chatkeep_visitor"
+CSRF_HEADER = "x-csrf-token"
 
+T = TypeVar("T")
 Handler = Callable[..., Awaitable[Response]]
 H = TypeVar("H", bound=Handler)
 
@@ -61,14 +66,20 @@ def route(method: str, path: str, access: Scope | Needs) -> Callable[[H], H]:
     return register
 
 
+def json_line(**fields: object) -> bytes:
+    return encode(fields) + b"\n"
+
+
 @dataclass
 class Visit:
     request: Request
+    settings: Settings
     db: Database = field(init=False)
     secret: str = ""  # The cookie that CSRF tokens are tied to.
     grant: Grant | None = None
     call: Call | None = None
     form: dict[str, str] = field(default_factory=dict)
+    has_upload: bool = False  # The body is left for the handler to read.
 
     @property
     def root(self) -> str:
@@ -87,6 +98,14 @@ class Visit:
     def csrf_token(self) -> str:
         return hmac.new(self.secret.encode(), b"csrf", "sha256").hexdigest()
 
+    @property
+    def can_chat(self) -> bool:
+        return bool(self.settings.model) and self.can("chat")
+
+    def parse(self, expected: type[T], *names: str) -> T:
+        """These parameters of the query, without those that say whose sessions to show."""
+        return parse_strings({name: value for name, value in self.query.items() if name in names}, expected)
+
     def can(self, scope: str) -> bool:
         return self.grant is not None and scope in self.grant.scopes
 
@@ -97,11 +116,14 @@ class Visit:
     def redirect(self, *segments: str, **params: object) -> Response:
         return RedirectResponse(self.url(*segments, **params), 303)
 
-    async def render(self, template: str, status: int = 200, **values: Any) -> Response:
+    async def fill(self, template: str, **values: Any) -> str:
         def fill() -> str:
             return _templates.get_template(template).render(visit=self, url=self.url, **values)
 
-        return HTMLResponse(await asyncio.to_thread(fill), status)
+        return await asyncio.to_thread(fill)
+
+    async def render(self, template: str, status: int = 200, **values: Any) -> Response:
+        return HTMLResponse(await self.fill(template, **values), status)
 
     def set_cookie(self, response: Response, name: str, value: str, seconds: int | None = None) -> None:
         is_https = self.request.scope["scheme"] == "https" or self.request.headers.get("x-forwarded-proto") == "https"

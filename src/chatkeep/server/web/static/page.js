@@ -1,10 +1,15 @@
 // Wires the page up. Handlers are delegated, so they also serve pieces that are loaded later.
 
+import { compose } from "./composer.js";
+import { importFiles } from "./importing.js";
+import { follow } from "./live.js";
 import { fetchText, loadOnScroll, say } from "./loading.js";
+import { searchAsYouType } from "./search.js";
 import { groupByDay, showLocalTimes } from "./times.js";
 
 const LONGEST_RAW_SHOWN = 200_000;
 const list = document.getElementById("sessions");
+const [search, hits, composer, importer] = ["search", "hits", "composer", "import"].map((id) => document.getElementById(id));
 const transcript = document.querySelector("[data-session]");
 
 if (list) {
@@ -17,10 +22,19 @@ if (list) {
   list.scrollTop = sessionStorage.listScroll ?? 0;
   list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   addEventListener("pagehide", () => (sessionStorage.listScroll = list.scrollTop));
+  searchAsYouType(search, hits, list);
 }
 
+if (composer) compose(composer, transcript);
+if (importer) importFiles(importer);
+
 if (transcript) {
-  loadOnScroll(transcript, showLocalTimes);
+  let catchUp;
+  const refresh = loadOnScroll(transcript, () => {
+    showLocalTimes(transcript);
+    catchUp?.();
+  });
+  if (transcript.dataset.events) catchUp = follow(transcript, refresh);
   const place = () => {
     const target = transcript.querySelector(".target");
     if (target) target.scrollIntoView({ block: "start" });
@@ -84,10 +98,15 @@ document.addEventListener("click", (event) => {
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") closeMenus();
-  const step = { j: 1, k: -1 }[event.key];
-  if (!step || !list || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (!list || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target.closest("input, textarea, dialog")) return;
-  const links = [...list.querySelectorAll(".session")];
+  if (event.key === "/") {
+    event.preventDefault();
+    search.focus();
+  }
+  const step = { j: 1, k: -1 }[event.key];
+  if (!step) return;
+  const links = [...(list.hidden ? hits : list).querySelectorAll("a")];
   const from = links.includes(event.target) ? event.target : list.querySelector("[aria-current]");
   links[links.indexOf(from) + step]?.focus();
 });

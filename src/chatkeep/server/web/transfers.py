@@ -1,0 +1,114 @@
+"""Export, and the import of an uploaded file."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import AsyncGenerator, Iterator
+from pathlib import Path
+
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+
+from chatkeep.api import transfer
+from chatkeep.api.endpoints import Call, Stream
+from chatkeep.api.inputs import check_body_size, parse_body
+from chatkeep.history.sign_ins import verify_cookie
+from chatkeep.model import limits
+from chatkeep.model.callers import Owner, Scope
+from chatkeep.model.errors import BadRequest, ChatkeepError, Overloaded, RequestTimeout, TooLarge
+from chatkeep.model.transfer import JSON_LINES, ExportQuery, Import, Imported
+from chatkeep.server.http.responses import download_response
+from chatkeep.server.http.streams import StreamResponse
+from chatkeep.server.web.visits import Visit, json_line, route
+from chatkeep.transfer.importer import import_paths
+
+UPLOAD_BYTES = limits.GIB
+_MOST_IMPORTS = 4
+_PROGRESS_SECONDS = 0.25
+_MOST_FAILURES_SHOWN = 100
+
+_importing: set[Owner] = set()
+
+
+@route("GET", "/sessions/{session_id}/export", Scope.READ)
+async def export_session(visit: Visit, call: Call, session_id: str) -> Response:
+    return download_response(await transfer.export_session(call, session_id, visit.parse(ExportQuery, "format")))
+
+
+@route("POST", "/import", Scope.APPEND)
+async def import_upload(visit: Visit, call: Call) -> Response:
+    """The body is the file. The answer is lines of progress, and then the report."""
+    headers = visit.request.headers
+    if not visit.has_upload:
+        raise BadRequest("Send the file as the body, with the type application/octet-stream.")
+    if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > UPLOAD_BYTES:
+        raise TooLarge(f"The page takes files up to {UPLOAD_BYTES // limits.GIB} GiB. Use `chatkeep import`.")
+    return StreamResponse(await Stream.begin(JSON_LINES, _import(visit, call)))
+
+
+async def _import(visit: Visit, call: Call) -> AsyncGenerator[bytes]:
+    share = 0.0
+
+    def note(done: int, total: int) -> None:
+        nonlocal share
+        share = done / (total or 1)
+
+    async def send(body: bytes) -> Imported:
+        await verify_cookie(call.db, visit.secret)
+        check_body_size(len(body))
+        return await transfer.import_sessions(call, await parse_body(body, Import))
+
+    with _room_for(call.owner), tempfile.TemporaryDirectory(prefix="chatkeep-import-") as folder:
+        path = Path(folder, "upload")
+        await _spool(visit, path)
+        project = visit.kept.get("project")
+        work = asyncio.create_task(import_paths([path], send, project=project, dry_run=False, progress=note))
+        try:
+            while not work.done():
+                yield json_line(share=share)
+                await asyncio.wait([work], timeout=_PROGRESS_SECONDS)
+            report = work.result()
+        except ChatkeepError as error:
+            if error.status == 500:
+                raise
+            yield json_line(problem=error.message)
+            return
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
+    name = visit.query.get("name", path.name)
+    shown = report["failures"][:_MOST_FAILURES_SHOWN]
+    failures = [(one["where"].replace(str(path), name, 1), one["cause"]) for one in shown]
+    yield json_line(report=await visit.fill("import_report.html", report=report, failures=failures))
+
+
+@contextlib.contextmanager
+def _room_for(owner: Owner) -> Iterator[None]:
+    """Bounds the disk that uploads take, and keeps one user from taking all of it."""
+    if owner in _importing or len(_importing) >= _MOST_IMPORTS:
+        raise Overloaded("Another import is running. Retry when it has ended.")
+    _importing.add(owner)
+    try:
+        yield
+    finally:
+        _importing.remove(owner)
+
+
+async def _spool(visit: Visit, path: Path) -> None:
+    """Each MiB has to arrive within the server's client timeout."""
+    clock, seconds = asyncio.get_running_loop().time, visit.settings.client_timeout
+    try:
+        with path.open("xb") as file:
+            async with asyncio.timeout(seconds) as deadline:
+                due = limits.MIB
+                async for chunk in visit.request.stream():
+                    await asyncio.to_thread(file.write, chunk)
+                    if file.tell() >= due:
+                        due = file.tell() + limits.MIB
+                        deadline.reschedule(clock() + seconds)
+    except TimeoutError:
+        raise RequestTimeout("The file arrived too slowly.") from None
+    except ClientDisconnect:
+        raise BadRequest("The connection closed before the file was whole.") from None
+    except OSError as error:
+        raise Overloaded("The server has no room for this file.") from error
