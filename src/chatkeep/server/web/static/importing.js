@@ -29,6 +29,7 @@ export function importFiles(dialog) {
       fail(error.message);
     }
     bar.remove();
+    if (!dialog.open) dialog.showModal(); // It was closed too early for the report.
   }
 
   function add(files) {
@@ -45,7 +46,10 @@ export function importFiles(dialog) {
     add([...picker.files]);
     picker.value = "";
   });
-  dialog.addEventListener("close", () => queue.then(() => hasImported && !dialog.open && location.reload()));
+  dialog.addEventListener("close", () => {
+    const wouldLoseWork = dialog.querySelector("progress") || document.querySelector("#composer textarea")?.value;
+    if (hasImported && !wouldLoseWork) location.reload();
+  });
   for (const name of ["dragover", "dragleave", "drop"]) {
     document.addEventListener(name, (event) => {
       if (!event.dataTransfer.types.includes("Files")) return;

@@ -30,7 +30,7 @@ export function follow(transcript, refresh) {
         const folds = fresh.querySelectorAll("details");
         shown?.querySelectorAll("details").forEach((fold, index) => folds[index]?.toggleAttribute("open", fold.open));
         previous ? previous.after(fresh) : messages.prepend(fresh);
-        hasOldFigures = true;
+        hasOldFigures ||= !shown || fresh.dataset.status !== "streaming";
       }
       previous = fresh;
     }
@@ -72,7 +72,7 @@ export function follow(transcript, refresh) {
       isStale = false;
       try {
         await update();
-        if (hasOldFigures && !messages.querySelector("[data-status=streaming]")) await updateFigures();
+        if (hasOldFigures) await updateFigures();
         await pause(PAUSE_MS);
       } catch (error) {
         isStale = true;
