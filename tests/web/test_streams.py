@@ -84,3 +84,15 @@ def test_an_upload_is_limited_private_and_always_removed(without_model, spool):
     for content, outcome in ((json.dumps([user("Hi")]).encode(), "New conversations"), (b"PK\xff", "damaged")):
         answer = upload(client, csrf, content).text
         assert outcome in answer and str(spool) not in answer and not list(spool.iterdir())
+
+
+def test_an_import_that_is_left_midway_is_cleaned_up_and_can_be_repeated(without_model, spool):
+    key = new_key(without_model)
+    client, csrf = sign_in(without_model, key=key)
+    chats = json.dumps([{"messages": [user(f"Question {number}")]} for number in range(300)]).encode()
+    headers = {"x-csrf-token": csrf, "content-type": "application/octet-stream"}
+    with client.stream("POST", "/web/import", content=chats, headers=headers) as answer:
+        assert json.loads(next(answer.iter_lines())) == {"share": 0}
+    wait_until(lambda: upload(client, csrf, chats).status_code == 200)
+    assert len(body(without_model.client(key).get("/v1/sessions", params={"limit": 1000}))["data"]) == 300
+    assert not list(spool.iterdir()) and "Traceback" not in without_model.log

@@ -97,7 +97,8 @@ export function follow(transcript, refresh) {
     for (const name of ["open", "message", "chunk", "end", "deleted"]) source.addEventListener(name, onNews);
     source.addEventListener("error", () => {
       source.close();
-      setTimeout(() => (onNews(), connect()), RETRY_MS);
+      onNews(); // Finds out whether the session or the sign-in has ended.
+      setTimeout(connect, RETRY_MS);
     });
   }
 
