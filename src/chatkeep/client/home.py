@@ -6,9 +6,11 @@ Connections live there, so callers can come from any thread or loop, a notebook'
 import asyncio
 import atexit
 import concurrent.futures
+import contextlib
 import functools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -35,12 +37,40 @@ class _Loop(asyncio.SelectorEventLoop):
             return self.create_task(run_here())
 
 
+class _Mailbox:
+    """Callbacks for a loop, from other threads. A burst of them wakes it once, since each waking swaps threads."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Callable[[], object]] = deque()
+        self._is_due = False
+
+    def post(self, callback: Callable[[], object]) -> bool:
+        """Return whether the caller has to get `deliver` run."""
+        self._waiting.append(callback)
+        was_due, self._is_due = self._is_due, True
+        return not was_due
+
+    def deliver(self) -> None:
+        self._is_due = False
+        while self._waiting:
+            self._waiting.popleft()()
+
+
+class _Caller(threading.local):
+    """A thread's running loop, with the mailbox for its answers."""
+
+    loop: asyncio.AbstractEventLoop | None = None
+    answers: _Mailbox
+
+
 class HomeLoop:
     def __init__(self, clean_up: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._loop = _Loop()
-        self._tasks: dict[concurrent.futures.Future[Any], asyncio.Task[Any]] = {}
+        self._tasks: dict[object, asyncio.Task[Any]] = {}
         self._chores: set[asyncio.Task[Any]] = set()
         self._door = threading.Lock()
+        self._inbox = _Mailbox()
+        self._caller = _Caller()
         self._is_closing = False
         self._closing = asyncio.Event()
         self._closed: concurrent.futures.Future[None] = _uncancellable()
@@ -75,7 +105,8 @@ class HomeLoop:
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` at home, and block until it is done. Ctrl-C cancels it."""
-        outcome = self._submit(work)
+        outcome: concurrent.futures.Future[T] = _uncancellable()
+        self._submit(work, outcome, functools.partial(_copy_outcome, outcome))
         try:
             return outcome.result()
         finally:
@@ -86,16 +117,32 @@ class HomeLoop:
         """Run `work` at home. A caller that is cancelled passes that on, and waits until the work has stopped."""
         if self.is_current:
             return await work
-        outcome = self._submit(work)
-        mirror = asyncio.wrap_future(outcome)
+        loop, caller = asyncio.get_running_loop(), self._caller
+        if caller.loop is not loop:
+            caller.loop, caller.answers = loop, _Mailbox()
+        answers, ticket = caller.answers, object()
+        ended: list[asyncio.Task[T]] = []
+        waiter = loop.create_future()
+
+        def wake(task: asyncio.Task[T]) -> None:
+            ended.append(task)
+            if not waiter.done():
+                waiter.set_result(None)
+
+        def answer(task: asyncio.Task[T]) -> None:
+            if answers.post(functools.partial(wake, task)):
+                self._loop.call_soon(_wake, loop, answers)  # After the other answers of this commit.
+
+        self._submit(work, ticket, answer)
         try:
-            return await asyncio.shield(mirror)
+            await waiter
         except asyncio.CancelledError:
-            self._cancel(outcome)
-            await asyncio.wait([mirror])
+            if not ended:
+                self._cancel(ticket)
+                waiter = loop.create_future()
+                await waiter
             raise
-        finally:
-            mirror.cancel()  # Otherwise asyncio would log an error that nobody is left to read.
+        return ended[0].result()
 
     def close(self) -> concurrent.futures.Future[None]:
         """Take no more work, finish what was taken, and clean up. It does not block."""
@@ -105,30 +152,28 @@ class HomeLoop:
                 self._loop.call_soon_threadsafe(self._closing.set)
         return self._closed
 
-    def _submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        outcome: concurrent.futures.Future[T] = _uncancellable()
+    def _submit(self, work: Coroutine[Any, Any, T], ticket: object, on_end: Callable[[asyncio.Task[T]], None]) -> None:
         with self._door:
             if self._is_closing:
                 work.close()
                 raise already_closed()
-            self._loop.call_soon_threadsafe(self._start, work, outcome)
-        return outcome
+            if self._inbox.post(functools.partial(self._start, work, ticket, on_end)):
+                self._loop.call_soon_threadsafe(self._inbox.deliver)
 
-    def _cancel(self, outcome: concurrent.futures.Future[Any]) -> None:
+    def _cancel(self, ticket: object) -> None:
         with self._door:
             if not self._loop.is_closed():
-                self._loop.call_soon_threadsafe(lambda: outcome in self._tasks and self._tasks[outcome].cancel())
+                self._loop.call_soon_threadsafe(lambda: ticket in self._tasks and self._tasks[ticket].cancel())
 
-    def _start(self, work: Coroutine[Any, Any, T], outcome: concurrent.futures.Future[T]) -> None:
-        task = self._tasks[outcome] = self._loop.create_task(work)
-        task.add_done_callback(functools.partial(self._settle, outcome))
+    def _start(self, work: Coroutine[Any, Any, T], ticket: object, on_end: Callable[[asyncio.Task[T]], None]) -> None:
+        def end(task: asyncio.Task[T]) -> None:
+            del self._tasks[ticket]
+            if not task.cancelled():
+                task.exception()  # Otherwise asyncio would log an error that a cancelled caller never reads.
+            on_end(task)
 
-    def _settle(self, outcome: concurrent.futures.Future[T], task: asyncio.Task[T]) -> None:
-        self._tasks.pop(outcome, None)
-        try:
-            outcome.set_result(task.result())
-        except BaseException as error:
-            outcome.set_exception(error)
+        task = self._tasks[ticket] = self._loop.create_task(work)
+        task.add_done_callback(end)
 
     def _run(self, clean_up: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def serve() -> None:
@@ -145,7 +190,19 @@ class HomeLoop:
         with self._door:
             self._loop.close()
         _RUNNING.discard(self)
-        self._settle(self._closed, serving)
+        _copy_outcome(self._closed, serving)
+
+
+def _wake(loop: asyncio.AbstractEventLoop, mailbox: _Mailbox) -> None:
+    with contextlib.suppress(RuntimeError):  # The caller's loop has closed.
+        loop.call_soon_threadsafe(mailbox.deliver)
+
+
+def _copy_outcome(outcome: concurrent.futures.Future[T], task: asyncio.Task[T]) -> None:
+    try:
+        outcome.set_result(task.result())
+    except BaseException as error:
+        outcome.set_exception(error)
 
 
 def _uncancellable() -> concurrent.futures.Future[Any]:

@@ -52,7 +52,8 @@ def mend_surrogates(data: bytes) -> bytes:
 def parse_value(data: bytes | Raw, expected: type[T], where: str = "") -> T:
     """Parse the part of a document that lies at the path `where`."""
     try:
-        return cast(T, _decoder(cast(Any, expected)).decode(data))
+        value: T = _decoder(expected).decode(data)  # type: ignore[arg-type]
+        return value
     except msgspec.ValidationError as error:
         raise _invalid(str(error), where) from None
 

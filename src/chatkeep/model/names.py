@@ -30,6 +30,8 @@ def new_id(prefix: str) -> str:
 
 
 def check_id(value: str, param: str) -> None:
+    if 2 < len(value) <= limits.ID_CHARACTERS and value.isprintable():
+        return
     _check_length(value, limits.ID_CHARACTERS, param, param)
     if value in ("", ".", ".."):
         raise InvalidRequest(f'{param} cannot be empty, "." or "..".', param)
