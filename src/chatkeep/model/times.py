@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, to_builtins
 
 from chatkeep.model.errors import InvalidRequest
 
@@ -12,7 +12,8 @@ ZonedTime = Annotated[datetime, Meta(tz=True)]
 
 
 def _format(utc: datetime) -> Stamp:
-    return utc.isoformat(timespec="microseconds")[:26] + "Z"
+    text: str = to_builtins(utc)  # Several times faster than `isoformat`, but it leaves out a fraction of zero.
+    return text if utc.microsecond else text[:-1] + ".000000Z"
 
 
 def now() -> Stamp:
