@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # A group's statements run on the event loop, so this bounds how long reads wait behind them.
 _WRITES_PER_COMMIT = 64
+_SMALLEST_HALF = 4
 _LOCK_POLL_SECONDS = 0.001
 _CHECKPOINT_WAIT_MILLISECONDS = 50
 
@@ -64,12 +65,22 @@ class Writer:
         self._thread.shutdown()
 
     async def _flush(self) -> None:
+        group: list[_Job] = []
         while self._waiting:
-            group = [self._waiting.popleft() for _ in range(min(len(self._waiting), _WRITES_PER_COMMIT))]
+            group = [self._waiting.popleft() for _ in range(self._group_size(len(group)))]
             async with self._in_use:
                 await self._commit(group)
             if self._waiting:
                 await asyncio.sleep(0)  # A commit on the loop never suspends, and its answers are due.
+
+    def _group_size(self, last_size: int) -> int:
+        """About half of the busy writers, so that the loop serves one half while the other's commit is flushed.
+
+        With all of them in one group it would sit idle for every flush.
+        """
+        waiting = len(self._waiting)
+        half = waiting if self.commits_on_loop else max((waiting + last_size + 1) // 2, _SMALLEST_HALF)
+        return min(waiting, half, _WRITES_PER_COMMIT)
 
     async def _commit(self, group: list[_Job]) -> None:
         try:
