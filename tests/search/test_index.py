@@ -3,7 +3,9 @@
 import asyncio
 import random
 
+import msgspec
 import pytest
+from msgspec import Raw
 
 from chatkeep.formats.drafts import parse_drafts
 from chatkeep.history import appending, deletion, erasure, sessions
@@ -13,6 +15,7 @@ from chatkeep.history.rows import save_branch
 from chatkeep.history.search import finding, indexing
 from chatkeep.history.search.changes import drop_leftovers
 from chatkeep.history.tree import fetch_entries, find_message, replace_message
+from chatkeep.history.turns import Question, begin_turn
 from chatkeep.maintenance.upkeep import update_index
 from chatkeep.model.checkpoints import ThreadCopy
 from chatkeep.model.entries import Append
@@ -177,6 +180,15 @@ async def test_text_that_goes_leaves_no_term_behind(store, change, is_mid_build,
         assert len(await found(db, "new")) == (change in ("replace", "rename"))
         assert len(await found(db, "zq")) == (change != "erase")
         assert await problems(db) == []
+
+
+async def test_a_title_taken_from_a_first_question_is_found(store):
+    async with opened(store) as db:
+        await sessions.create_session(db, ALICE, NewSession("chat"))
+        await update_index(db)
+        drafts = parse_drafts(Raw(msgspec.json.encode(said("zqtitle"))))
+        await begin_turn(db, ALICE, Question(NewSession("chat"), drafts, []), 1, None, None)
+        assert len(await found(db, "zqtitle")) == 2  # The title and the message.
 
 
 async def test_a_search_indexes_a_large_backlog_and_answers_even_if_the_disk_is_full(store, monkeypatch):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
+from chatkeep.history.search.changes import note_new_title
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import SessionNotFound
 from chatkeep.model.names import check_id
@@ -38,7 +39,10 @@ async def find_session_with(
 async def set_columns(tx: Transaction, owner: Owner, ref: SessionRef, values: dict[str, object]) -> SessionRow:
     assignments = ", ".join(f"{name} = ${number}" for number, name in enumerate(values, start=4))
     sql = f"UPDATE sessions SET {assignments} WHERE owner = {OWNER_ID} {_matching(ref)} RETURNING {ROW_COLUMNS}"
-    return _only(await tx.fetch(sql, owner.app, owner.user, ref, *values.values()))
+    session = _only(await tx.fetch(sql, owner.app, owner.user, ref, *values.values()))
+    if "title" in values:
+        await note_new_title(tx, session)
+    return session
 
 
 async def lock_session(tx: Transaction, owner: Owner, ref: SessionRef) -> SessionRow:
@@ -46,11 +50,15 @@ async def lock_session(tx: Transaction, owner: Owner, ref: SessionRef) -> Sessio
     return _only(await select_sessions(tx, owner, ROW_COLUMNS, _matching(ref) + " FOR UPDATE", ref))
 
 
-async def ensure_owner(tx: Transaction, owner: Owner) -> int:
-    """Return the owner's id, making it if need be. An erasure of this owner waits for the transaction."""
+async def ensure_owner(tx: Transaction, owner: Owner, *, in_turn: bool = False) -> int:
+    """Return the owner's id, making it if need be.
+
+    An erasure of this owner waits for the transaction. With `in_turn`, so do others that ask for that.
+    """
+    lock = "FOR NO KEY UPDATE" if in_turn else "FOR KEY SHARE"
     while True:
         row = await tx.fetch_one(
-            "SELECT id FROM owners WHERE app = $1 AND name = $2 FOR KEY SHARE", owner.app, owner.user
+            f"SELECT id FROM owners WHERE app = $1 AND name = $2 {lock}", owner.app, owner.user
         ) or await tx.fetch_one(
             "INSERT INTO owners (app, name) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
             owner.app,

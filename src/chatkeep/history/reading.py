@@ -128,6 +128,8 @@ async def read_span(
 
     The entries are weighed before they are loaded, and the page ends early if it would be too large.
     """
+    if span.last <= session.origin and not span.detour:
+        return b"", None
     sizes = "SELECT position, length(entry) FROM messages WHERE owner = $1 AND"
     order = f"{span.column} DESC" if is_backward else span.column
     candidates: list[Row] = list(

@@ -14,7 +14,6 @@ from chatkeep.history.ownership import ensure_owner, find_session, lock_session,
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow, encode_metadata, save_branch
-from chatkeep.history.search.changes import note_new_title
 from chatkeep.history.tree import decode_entry, fetch_entries, find_message, move_head, prepare_to_walk, trace_branch
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
@@ -103,8 +102,6 @@ async def update_session(db: Database, owner: Owner, ref: SessionRef, changes: S
 
     async def write(tx: Transaction) -> Session:
         session = await (set_columns(tx, owner, ref, columns) if columns else lock_session(tx, owner, ref))
-        if changes.title is not UNSET:
-            await note_new_title(tx, session)
         if changes.head_id is not UNSET:
             head = await find_message(tx, session, changes.head_id, "head_id") if changes.head_id else None
             await move_head(tx, session, head)

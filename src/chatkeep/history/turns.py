@@ -54,9 +54,8 @@ async def begin_turn(
     """Store the new messages and an empty reply in one write, or else nothing."""
 
     async def write(tx: Transaction) -> Slot:
-        owner_id = await ensure_owner(tx, owner)
         # One user's turns begin one after another, on every server, so the count below is exact.
-        await tx.fetch("SELECT 1 FROM owners WHERE id = $1 FOR NO KEY UPDATE", owner_id)
+        owner_id = await ensure_owner(tx, owner, in_turn=True)
 
         async def perform() -> tuple[Slot, Receipt]:
             session = await lock_or_create_session(tx, owner, question.session)
