@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.messages import message_text
 from benchmarks.reporting import hardware, table
 from chatkeep import Chatkeep
+from tests.support.servers import Server
 
 MESSAGES_A_CHAT = 20
 TARGET_RATIO = 10
@@ -58,12 +59,12 @@ def write_export(path, is_enough):
     return chats
 
 
-def measure_rates(store, folder, chats, rounds):
+def measure_rates(store, key, folder, chats, rounds):
     """The two take turns, each time as a new user."""
     source = folder / "small.json"
     write_export(source, lambda written, _: written == chats)
     seconds = {"append": 0.0, "import": 0.0}
-    with Chatkeep(store) as keep:
+    with Chatkeep(store, key=key) as keep:
         for _ in range(rounds):
             appender, importer = (keep.user(os.urandom(8).hex()) for _ in seconds)
             work = [(appender.session(str(chat)), messages_of(chat)) for chat in range(chats)]
@@ -111,6 +112,12 @@ def verdict(is_met):
     return "met" if is_met else "missed"
 
 
+def rate_row(door, rates):
+    ratio = rates["import"] / rates["append"]
+    figures = (f"{rate:,.0f}" for rate in rates.values())
+    return door, *figures, f"{ratio:.1f}x", f"{TARGET_RATIO}x", verdict(ratio >= TARGET_RATIO)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/bench transfer", description=__doc__)
     parser.add_argument("--db", help="a PostgreSQL URL of a scratch database; by default a temporary SQLite file")
@@ -130,11 +137,12 @@ def main():
             ]
             print(table(("Work", "Peak MB", "Target", "Result"), rows), end="\n\n")
         if options.chats:
-            rates = measure_rates(options.db or str(folder / "rates.db"), folder, options.chats, options.rounds)
-            ratio = rates["import"] / rates["append"]
-            row = (*(f"{rate:,.0f}" for rate in rates.values()), f"{ratio:.1f}x", f"{TARGET_RATIO}x")
-            header = ("Appended a second", "Imported a second", "Ratio", "Target", "Result")
-            print(table(header, [(*row, verdict(ratio >= TARGET_RATIO))]))
+            store, rows = options.db or str(folder / "rates.db"), []
+            rows.append(rate_row("Embedded", measure_rates(store, None, folder, options.chats, options.rounds)))
+            with Server(store) as server:
+                rates = measure_rates(server.url, server.service_key, folder, options.chats, options.rounds)
+            rows.append(rate_row("Over HTTP", rates))
+            print(table(("Python API", "Appended a second", "Imported a second", "Ratio", "Target", "Result"), rows))
 
 
 main()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from langchain_core import messages as lc
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from chatkeep.formats.chat import ROLES
 from chatkeep.formats.transcript import check_as_chat
@@ -28,7 +28,7 @@ _CLASSES: dict[str, type[lc.BaseMessage]] = {
         *(lc.AIMessageChunk, lc.RemoveMessage),
     )
 }
-_FIELDS = {name: kind.model_fields.keys() for name, kind in _CLASSES.items()}
+_FIELDS = {name: set(kind.model_fields) for name, kind in _CLASSES.items()}
 PLAIN_CLASSES = frozenset(_CLASSES.values())
 _SHORTHAND_CLASSES: dict[str, type[lc.BaseMessage]] = {
     "user": lc.HumanMessage,
@@ -51,6 +51,7 @@ _SHOWN_FIELDS = (
 _EXACT_KEY = "chatkeep_exact"
 _DEEPEST_JSON = limits.JSON_DEPTH // 2  # The request around a message counts too.
 _NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
+_set = object.__setattr__
 _encode = msgspec.json.Encoder().encode
 
 
@@ -129,14 +130,21 @@ def to_piece(message: Any, form: Form, occurrence: int) -> NewPiece:
     )
 
 
-def from_piece(piece: dict[str, Any], serde: SerializerProtocol) -> tuple[Any, bytes]:
+class StoredPiece(Struct, gc=False):
+    """A piece, or the entry that holds it."""
+
+    message: dict[str, Any]
+    format: str = "chat"
+
+
+def from_piece(piece: StoredPiece, serde: SerializerProtocol) -> tuple[Any, bytes]:
     """Return a new message, and the content of its form."""
-    stored = piece["message"]
+    stored = piece.message
     if _EXACT_KEY in stored:
         exact_type, encoded = stored[_EXACT_KEY]
         content = base64.b64decode(encoded)
         return serde.loads_typed((exact_type, content)), content
-    if piece.get("format", "chat") == "chat":
+    if piece.format == "chat":
         return stored, _encode(stored)
     fields = stored["data"]
     kind = _CLASSES[stored["type"]]
@@ -144,14 +152,10 @@ def from_piece(piece: dict[str, Any], serde: SerializerProtocol) -> tuple[Any, b
         return kind(**fields), _encode(fields)
     # It was valid when it was stored. Validating it again would be most of the cost of a turn.
     message = kind.__new__(kind)
-    message.__setstate__(
-        {
-            "__dict__": fields,
-            "__pydantic_extra__": {},
-            "__pydantic_fields_set__": set(fields),
-            "__pydantic_private__": None,
-        }
-    )
+    _set(message, "__dict__", fields)
+    _set(message, "__pydantic_extra__", {})
+    _set(message, "__pydantic_fields_set__", _FIELDS[stored["type"]].copy())
+    _set(message, "__pydantic_private__", None)
     return message, _encode(fields)
 
 

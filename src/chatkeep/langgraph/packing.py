@@ -26,6 +26,7 @@ Path = list[str | int]
 
 _LARGEST_INLINE_BYTES = 256
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_decode_pieces = msgspec.json.Decoder(list[messages.StoredPiece], float_hook=float).decode
 
 
 class Packer:
@@ -160,7 +161,7 @@ class Unpacker:
     def _messages_of(self, hole: Hole) -> list[Any]:
         numbers = from_runs(hole.runs)
         places = [place for place, number in enumerate(numbers) if number in self._pieces]
-        stored = decode_answer(b"[%b]" % b",".join([self._pieces[numbers[place]] for place in places]))
+        stored = _decode_pieces(b"[%b]" % b",".join([self._pieces[numbers[place]] for place in places]))
         found = []
         repeats: Counter[Hashable] = Counter()
         for place, piece in zip(places, stored, strict=True):

@@ -85,15 +85,21 @@ def _decoder(expected: Any) -> msgspec.json.Decoder[Any]:
 def check_depth(data: bytes, deepest: int) -> None:
     if data.count(b"[") + data.count(b"{") <= deepest:
         return
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
     depth, in_string = 0, 0
     for start in range(0, len(unescaped), _SCAN_BYTES):
-        pieces = unescaped[start : start + _SCAN_BYTES].translate(_BRACKETS_AS_STEPS, _NOT_STRUCTURE).split(b'"')
-        steps = memoryview(b"".join(pieces[in_string::2])).cast("b")
-        depths = list(accumulate(steps, initial=depth))
+        depths, in_string = depths_along(unescaped[start : start + _SCAN_BYTES], depth, in_string)
         if max(depths) > deepest:
             raise LimitExceeded(f"The JSON is nested too deeply; the limit is {limits.JSON_DEPTH} levels.")
-        depth, in_string = depths[-1], (in_string + len(pieces) - 1) % 2
+        depth = depths[-1]
+
+
+def depths_along(text: bytes, depth: int, in_string: int = 0) -> tuple[list[int], int]:
+    """The depth at each bracket of JSON text that has no escaped quotes, and 1 if it ends inside a string."""
+    # Most strings hold no bracket, and dropping their two quotes leaves the rest in or out of strings as it was.
+    pieces = text.translate(_BRACKETS_AS_STEPS, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
+    steps = memoryview(b"".join(pieces[in_string::2])).cast("b")
+    return list(accumulate(steps, initial=depth)), (in_string + len(pieces) - 1) % 2
 
 
 def _malformed(data: bytes, problem: str) -> MalformedJSON:

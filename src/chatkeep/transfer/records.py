@@ -6,14 +6,14 @@ import re
 import sys
 from collections.abc import Iterator
 from decimal import Decimal
-from itertools import accumulate, islice, pairwise
+from itertools import islice, pairwise
 from typing import IO, Any, NamedTuple
 
 import ijson
 
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest, LimitExceeded, MalformedJSON
-from chatkeep.model.json_input import mend_surrogates
+from chatkeep.model.json_input import depths_along, mend_surrogates
 
 _READ_BYTES = 64 * limits.KIB
 # LibreChat nests two levels for each message. The parser's memory grows with the square of the depth.
@@ -23,8 +23,6 @@ _NOT_ENDS = ("start_map", "start_array", "map_key")
 _NUMBER = re.compile(rb"(NaN|-?Infinity)|\d+(?:\.\d*)?(?:[eE][+-]?\d*)?")
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _TOO_MANY_DIGITS = b"0" * sys.int_info.str_digits_check_threshold
-_BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _decode_line = json.JSONDecoder(parse_float=Decimal, parse_constant=lambda _: None).decode
 
 
@@ -181,16 +179,15 @@ def _mended_chunks(stream: IO[bytes]) -> Iterator[bytes]:
             raise too_large()
         if not end:
             continue
-        pieces = masked[:end].split(b'"')
-        outside = b"".join(pieces[::2])
-        steps = memoryview(outside.translate(_BRACKETS_AS_STEPS, _NOT_BRACKETS)).cast("b")
-        depths = list(accumulate(steps, initial=depth))
+        depths, _ = depths_along(masked[:end], depth)
         if max(depths) > _DEEPEST:
             raise LimitExceeded(f"It is nested more than {_DEEPEST} levels deep.")
         depth = depths[-1]
-        shapes = outside.translate(_DIGITS_AS_ZEROS)
-        has_odd_numbers = any(odd in shapes for odd in (b"NaN", b"Infinity", _TOO_MANY_DIGITS))
-        yield mend_surrogates(_with_plain_numbers(data[:end], pieces) if has_odd_numbers else data[:end])
+        shapes = masked.translate(_DIGITS_AS_ZEROS)
+        if any(odd in shapes for odd in (b"NaN", b"Infinity", _TOO_MANY_DIGITS)):
+            yield mend_surrogates(_with_plain_numbers(data[:end], masked[:end].split(b'"')))
+        else:
+            yield mend_surrogates(data[:end])
     if rest:
         yield _NUMBER.sub(_plain_number, rest)
 
