@@ -45,7 +45,7 @@ _QUIET_SECONDS = 15
 _USAGE_BYTES = 16 * limits.KIB
 # What a delta weighs while it waits for a slow caller, beyond its JSON.
 _DELTA_OVERHEAD_BYTES = 64
-_HOW_TO_GO_ON = (
+HOW_TO_GO_ON = (
     "Your messages are stored, so do not send them again. To ask for another reply, "
     'POST /v1/chat/completions with "messages": [] and "regenerate": true.'
 )
@@ -109,7 +109,7 @@ class Turn:
         if entry.status != "complete":
             reason = self.facts.get("finish_reason")
             cause = cause or ReplyEnded(f"The reply ended early ({reason}), and is stored as incomplete.")
-            advice = "" if isinstance(cause, Gone) else f" {_HOW_TO_GO_ON}"
+            advice = "" if isinstance(cause, Gone) else f" {HOW_TO_GO_ON}"
             self._error = type(cause)(cause.message + advice, cause.param)
         self._is_over = True
         self._news.set()

@@ -11,6 +11,7 @@ from chatkeep.api import events, messages, replies
 from chatkeep.api.completions import CompletionRequest, create_completion
 from chatkeep.api.endpoints import Call, Stream
 from chatkeep.api.sessions import get_session
+from chatkeep.chat.turn import HOW_TO_GO_ON
 from chatkeep.history import browsing
 from chatkeep.history.sign_ins import verify_cookie
 from chatkeep.history.tree import decode_entry
@@ -25,8 +26,8 @@ from chatkeep.server.http.responses import encode
 from chatkeep.server.http.streams import StreamResponse
 from chatkeep.server.web.visits import Visit, json_line, route
 
-# With these words an error of a turn begins its advice to callers of the API.
-_ADVICE = " Your messages are stored"
+# An error of a turn ends with this advice to callers of the API, once their messages are stored.
+_ADVICE = f" {HOW_TO_GO_ON}"
 
 
 class _Question(Struct, forbid_unknown_fields=True):
