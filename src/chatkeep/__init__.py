@@ -59,11 +59,24 @@ _HOMES = {
     **dict.fromkeys(["AsyncChat", "AsyncChatkeep", "AsyncUser"], "chatkeep.client.asynchronous"),
     **dict.fromkeys(["Chat", "Chatkeep", "User"], "chatkeep.client.blocking"),
     **dict.fromkeys(
-        ["Diagram", "Entry", "Erasure", "Hit", "Me", "Message", "Metric", "SessionInfo", "Token", "UserInfo"],
+        [
+            "Context",
+            "Diagram",
+            "Entry",
+            "Erasure",
+            "Event",
+            "Hit",
+            "Me",
+            "Message",
+            "Metric",
+            "SessionInfo",
+            "Summary",
+            "Token",
+            "UserInfo",
+        ],
         "chatkeep.client.types",
     ),
     "ImportReport": "chatkeep.model.transfer",
-    **dict.fromkeys(["Context", "Event", "Summary"], "chatkeep.client.types"),
     "create_app": "chatkeep.server.app",
 }
 

@@ -1,7 +1,7 @@
 """Adding messages to a session, all or nothing."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 from msgspec import UNSET, Raw
@@ -47,10 +47,10 @@ async def append_messages(
     return await db.write(write)
 
 
-async def read_drafts(messages: Raw) -> list[Draft]:
+async def read_drafts(messages: Raw, parse: Callable[[Raw], list[Draft]] = parse_drafts) -> list[Draft]:
     if len(messages) > LONG_WORK_BYTES // 4:
-        return await asyncio.to_thread(parse_drafts, messages)
-    return parse_drafts(messages)
+        return await asyncio.to_thread(parse, messages)
+    return parse(messages)
 
 
 async def extend_branch(

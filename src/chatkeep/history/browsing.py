@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
 from chatkeep.formats.transcript import parse_turns, preview_of
@@ -12,7 +11,7 @@ from chatkeep.history.chunks import fill_in_reply
 from chatkeep.history.ownership import find_session, select_sessions
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.rows import POSITIONS_PER_SESSION, SessionRow
-from chatkeep.history.tree import fetch_entries, find_message, prepare_to_walk, trace_branch
+from chatkeep.history.tree import decode_entries, fetch_entries, find_message, prepare_to_walk, trace_branch
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Entry
@@ -31,7 +30,6 @@ _OPENING = (
     f"AND place <= {_ORIGIN} + {_OPENING_ENTRIES} AND role = 'user' ORDER BY place LIMIT 1"
 )
 _Seq = Annotated[int, Meta(ge=1, le=limits.MESSAGES_PER_SESSION)]
-_decode_entries = msgspec.json.Decoder(list[Entry]).decode
 
 
 class WindowQuery(Struct):
@@ -63,7 +61,7 @@ async def read_window(db: Database, owner: Owner, session_id: str, query: Window
 
         async def read(first: int, last: int, size: int, is_backward: bool) -> tuple[list[Entry], bool]:
             joined, following = await read_span(tx, session, span.within(first, last), size, is_backward)
-            return _decode_entries(b"[%b]" % await fill_in_reply(tx, session, joined)), following is not None
+            return decode_entries(await fill_in_reply(tx, session, joined)), following is not None
 
         has_older = has_newer = False
         if query.after is not None:

@@ -1,6 +1,5 @@
 """Reading what a context is built from: the two ends of a branch, and the summary if it is of that branch."""
 
-import msgspec
 from msgspec import UNSET, UnsetType
 
 from chatkeep.formats.tokens import estimate_tokens
@@ -9,15 +8,13 @@ from chatkeep.history.ownership import find_session
 from chatkeep.history.reading import Span, backward_cursor, read_entries, read_span
 from chatkeep.history.rows import SessionRow
 from chatkeep.history.summaries import count_entries, find_summary, is_on_branch
-from chatkeep.history.tree import find_message, is_known_current, prepare_to_walk, trace_branch
+from chatkeep.history.tree import decode_entries, find_message, is_known_current, prepare_to_walk, trace_branch
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.context import BranchSummary, Context, ContextSource
 from chatkeep.model.entries import Entry, EntryQuery
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Transaction
-
-_decode_list = msgspec.json.Decoder(list[Entry]).decode
 
 
 async def build_context(
@@ -33,7 +30,7 @@ async def build_context(
 
     async def read_page(cursor: str, size: int) -> tuple[list[Entry], str | None]:
         _, page = await read_entries(db, owner, ref, EntryQuery(limit=size, cursor=cursor))
-        return _decode(page.joined), page.next_cursor
+        return decode_entries(page.joined), page.next_cursor
 
     return await fit_context(await read_source(db, owner, ref, tip_id), read_page, max_tokens, count_tokens)
 
@@ -52,7 +49,7 @@ async def read_source(
         span = Span("place", session.origin, branch.fork, branch.detour)
         opening = await _find_opening(tx, session, span)
         joined, overflow = await read_span(tx, session, span.within(session.origin, opening - 1), limits.PAGE_ITEMS)
-        leading, opening = _decode(joined), overflow or opening
+        leading, opening = decode_entries(joined), overflow or opening
         joined, following = await read_span(tx, session, span.within(opening, session.end), FIRST_PAGE_ITEMS, True)
         count = session.message_count if tip == session.head else await count_entries(tx, session, branch)
         summary = None
@@ -60,7 +57,7 @@ async def read_source(
             covers = max(0, row.covers - len(leading))
             summary = BranchSummary(row.content.decode(), row.through_id, row.through - session.origin, covers)
     cursor = None if following is None else backward_cursor(session, following)
-    return ContextSource(leading, summary, count - len(leading), _decode(joined), cursor)
+    return ContextSource(leading, summary, count - len(leading), decode_entries(joined), cursor)
 
 
 async def _find_opening(tx: Transaction, session: SessionRow, span: Span) -> int:
@@ -74,7 +71,3 @@ async def _find_opening(tx: Transaction, session: SessionRow, span: Span) -> int
             f"{spoken} AND position = ANY($2) ORDER BY position LIMIT 1", session.owner, list(span.detour)
         )
     return int(row[0]) if row else session.end + 1
-
-
-def _decode(joined: bytes) -> list[Entry]:
-    return _decode_list(b"[%b]" % joined)

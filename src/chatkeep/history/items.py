@@ -1,6 +1,5 @@
 """A session's current branch as the items of a conversation."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,15 +18,15 @@ from chatkeep.formats.items import (
     parse_items,
     without_item,
 )
-from chatkeep.history.appending import extend_branch
+from chatkeep.history.appending import extend_branch, read_drafts
 from chatkeep.history.deletion import remove_message
 from chatkeep.history.ownership import ensure_owner, find_session, lock_session, set_columns
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, run_once
-from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, encode_metadata, save_branch
+from chatkeep.history.rows import SessionRow, encode_metadata, save_branch
 from chatkeep.history.sessions import insert_session
 from chatkeep.history.summaries import forget_summary_of
-from chatkeep.history.tree import decode_entry, fetch_entries, prepare_to_walk, replace_message
+from chatkeep.history.tree import decode_entries, decode_entry, fetch_entries, prepare_to_walk, replace_message
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Entry
@@ -35,8 +34,6 @@ from chatkeep.model.errors import Conflict, InvalidRequest, NotFound
 from chatkeep.model.names import check_no_nul, new_id
 from chatkeep.model.sessions import NewSession, Session, SessionChanges
 from chatkeep.storage import Database, Transaction
-
-_decode_entries = msgspec.json.Decoder(list[Entry]).decode
 
 
 class _Spot(NamedTuple):
@@ -57,7 +54,7 @@ async def create_conversation(
     db: Database, owner: Owner, metadata: dict[str, str] | None, items: Raw, idempotency_key: str | None
 ) -> Session:
     new = NewSession(new_id("conv"), metadata=metadata)
-    drafts = await _read_drafts(items)
+    drafts = await read_drafts(items, parse_items)
 
     async def write(tx: Transaction) -> Session:
         owner_id = await ensure_owner(tx, owner)
@@ -96,7 +93,7 @@ async def set_metadata(
 
 async def add_items(db: Database, owner: Owner, session_id: str, items: Raw, idempotency_key: str | None) -> list[Item]:
     """Return the stored item for each one sent, whether it was stored now or before."""
-    drafts = await _read_drafts(items)
+    drafts = await read_drafts(items, parse_items)
     if not drafts:
         raise InvalidRequest("items cannot be empty.", "items")
 
@@ -132,7 +129,7 @@ async def list_items(
         while following is not None:
             first, last = (session.origin, min(following, session.end)) if is_backward else (following, session.end)
             joined, following = await read_span(tx, session, Span("place", first, last), batch, is_backward)
-            entries = _decode_entries(b"[%b]" % joined)
+            entries = decode_entries(joined)
             for entry in reversed(entries) if is_backward else entries:
                 for item in reversed(items_of(entry)) if is_backward else items_of(entry):
                     spot = (session.origin + entry.seq, item.slot)
@@ -174,12 +171,6 @@ async def delete_item(db: Database, owner: Owner, session_id: str, item_id: str)
         return session.public()
 
     return await db.write(write)
-
-
-async def _read_drafts(items: Raw) -> list[Draft]:
-    if len(items) > LONG_WORK_BYTES // 4:
-        return await asyncio.to_thread(parse_items, items)
-    return parse_items(items)
 
 
 async def _store(tx: Transaction, session: SessionRow, drafts: Sequence[Draft]) -> list[_Placed]:

@@ -14,10 +14,17 @@ from chatkeep.history.ownership import ensure_owner, find_session, lock_session,
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow, encode_metadata, save_branch
-from chatkeep.history.tree import decode_entry, fetch_entries, find_message, move_head, prepare_to_walk, trace_branch
+from chatkeep.history.tree import (
+    decode_entries,
+    decode_entry,
+    fetch_entries,
+    find_message,
+    move_head,
+    prepare_to_walk,
+    trace_branch,
+)
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
-from chatkeep.model.entries import Entry
 from chatkeep.model.errors import Conflict, SessionNotFound
 from chatkeep.model.names import new_id
 from chatkeep.model.sessions import (
@@ -30,8 +37,6 @@ from chatkeep.model.sessions import (
     SessionRef,
 )
 from chatkeep.storage import Database, Transaction
-
-_decode_entries = msgspec.json.Decoder(list[Entry]).decode
 
 
 async def get_session(db: Database, owner: Owner, ref: SessionRef) -> Session:
@@ -84,7 +89,7 @@ async def fork_session(
         following: int | None = source.origin
         while following is not None:
             joined, following = await read_span(tx, source, span.within(following, source.end), limits.PAGE_ITEMS)
-            entries = [await as_copied(tx, source, entry) for entry in _decode_entries(b"[%b]" % joined)]
+            entries = [await as_copied(tx, source, entry) for entry in decode_entries(joined)]
             await extend_branch(tx, fork, [to_draft(entry) for entry in entries], "", {})
         await save_branch(tx, fork)
         return fork

@@ -17,6 +17,7 @@ from chatkeep.model.errors import NotFound
 from chatkeep.storage import Transaction
 
 decode_entry = msgspec.json.Decoder(Entry).decode
+_decode_list = msgspec.json.Decoder(list[Entry]).decode
 
 
 class Node(NamedTuple):
@@ -29,6 +30,11 @@ class Branch(NamedTuple):
 
     fork: int
     detour: list[int]
+
+
+def decode_entries(joined: bytes) -> list[Entry]:
+    """The entries of a page, which is read as their JSON with commas between."""
+    return _decode_list(b"[%b]" % joined)
 
 
 def prepare_to_walk(tx: Transaction, session: SessionRow) -> None:

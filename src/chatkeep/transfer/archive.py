@@ -13,8 +13,8 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from msgspec.structs import replace
 
 from chatkeep.history.exporting import metric_pages, tree_pages
+from chatkeep.history.tree import decode_entries
 from chatkeep.model.callers import Owner
-from chatkeep.model.entries import Entry
 from chatkeep.model.errors import InvalidRequest, MalformedJSON
 from chatkeep.model.json_input import parse_document
 from chatkeep.storage import Database
@@ -28,7 +28,6 @@ STARTS_ARCHIVE = re.compile(rb'\{\s*"chatkeep"\s*:')
 
 _LABELS = ("id", "project", "agent_type", "metadata", "pinned", "archived", "created_at", "updated_at")
 _encoder = msgspec.json.Encoder()
-_decode_entries = msgspec.json.Decoder(list[Entry]).decode
 
 
 class _Opening(Struct):
@@ -63,7 +62,7 @@ async def write_session(db: Database, owner: Owner, number: int) -> AsyncIterato
             labels = {"id": shown.id, "title": following.session.title} | {key: getattr(shown, key) for key in _LABELS}
             yield _encoder.encode_lines([{"session": labels}])
         page = following
-        entries = _decode_entries(b"[%b]" % page.joined)
+        entries = decode_entries(page.joined)
         lines += len(entries)
         yield _encoder.encode_lines([{"entry": replace(entry, seq=UNSET)} for entry in entries])
     assert page is not None
