@@ -10,8 +10,10 @@ import contextlib
 import functools
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any, TypeVar
 
 from chatkeep.model.errors import ConfigurationError
@@ -19,6 +21,8 @@ from chatkeep.model.errors import ConfigurationError
 T = TypeVar("T")
 
 _RUNNING: set["HomeLoop"] = set()
+_ENDING_THREADS: deque[int] = deque(maxlen=256)  # The kernel's ids for those of the homes that closed last.
+_THREAD_END_SECONDS = 2
 
 
 def already_closed() -> ConfigurationError:
@@ -66,6 +70,8 @@ class _Caller(threading.local):
 class HomeLoop:
     def __init__(self, clean_up: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._loop = _Loop()
+        self._thread_ids: list[int] = []
+        self._loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(initializer=self._note_thread))
         self._tasks: dict[object, asyncio.Task[Any]] = {}
         self._chores: set[asyncio.Task[Any]] = set()
         self._door = threading.Lock()
@@ -175,6 +181,9 @@ class HomeLoop:
         task = self._tasks[ticket] = self._loop.create_task(work)
         task.add_done_callback(end)
 
+    def _note_thread(self) -> None:
+        self._thread_ids.append(threading.get_native_id())
+
     def _run(self, clean_up: Callable[[], Coroutine[Any, Any, None]]) -> None:
         async def serve() -> None:
             await self._closing.wait()
@@ -184,9 +193,11 @@ class HomeLoop:
                 await asyncio.wait(running)
             await clean_up()
 
+        self._note_thread()
         serving = self._loop.create_task(serve())
         self._loop.run_until_complete(asyncio.wait([serving]))
         self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        _ENDING_THREADS.extend(self._thread_ids)
         with self._door:
             self._loop.close()
         _RUNNING.discard(self)
@@ -218,5 +229,17 @@ def _close_all() -> None:
         closed.result()
 
 
+def _let_threads_end() -> None:
+    """OpenSSL holds a process-wide lock as a thread ends, and a child that is forked just then hangs on it.
+
+    Before Python 3.13, `join` returns earlier than that, so this asks the kernel.
+    """
+    deadline = time.monotonic() + _THREAD_END_SECONDS
+    for thread_id in _ENDING_THREADS.copy():
+        while Path(f"/proc/self/task/{thread_id}").exists() and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+
 if os.name == "posix":
+    os.register_at_fork(before=_let_threads_end)
     os.register_at_fork(after_in_child=_RUNNING.clear)  # Their threads stay behind in the parent.
