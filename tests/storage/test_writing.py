@@ -60,7 +60,7 @@ async def test_one_bad_write_among_many_fails_alone(store):
         assert await names(db) == ["a", "b", "c"]
 
 
-async def test_writes_that_arrive_together_are_committed_in_two_halves(sqlite_store):
+async def test_a_burst_is_committed_as_its_first_write_and_then_two_halves(sqlite_store):
     commits = []
 
     async def count_commits(tx):
@@ -70,7 +70,7 @@ async def test_writes_that_arrive_together_are_committed_in_two_halves(sqlite_st
         await db.write(count_commits)
         commits.clear()
         await asyncio.gather(*(db.write(add_owner(str(number))) for number in range(32)))
-        assert (len(await names(db)), len(commits)) == (32, 2)
+        assert (len(await names(db)), len(commits)) == (32, 3)
 
 
 async def test_a_write_too_large_for_the_disk_does_not_sink_its_group(sqlite_store):

@@ -41,6 +41,7 @@ class Watch:
 class Watcher:
     def __init__(self, db: Database, most_streams: int) -> None:
         self._db = db
+        self._loop = asyncio.get_running_loop()
         self._most_streams = most_streams
         self._watches: dict[tuple[Owner, str], set[Watch]] = {}
         self._count = 0
@@ -67,9 +68,11 @@ class Watcher:
                 del self._watches[owner, session_id]
 
     def wake(self, owner: Owner, session_id: str) -> None:
-        """Spare this worker's streams the wait for the next poll."""
-        for watch in self._watches.get((owner, session_id), ()):
-            watch.news.set()
+        """Spare this worker's streams the wait for the next poll. An embedded store's callers are on any thread."""
+        if watches := self._watches.get((owner, session_id)):
+            for watch in watches.copy():
+                with contextlib.suppress(RuntimeError):  # The store has closed since.
+                    self._loop.call_soon_threadsafe(watch.news.set)
 
     def end_streams(self) -> None:
         self._is_closed = True

@@ -27,7 +27,7 @@ _INHERITED: list[object] = []
 
 
 class Transport(Protocol):
-    reads_on_any_loop: bool
+    works_on_any_loop: bool
     can_lose_answers: bool  # A write may land though its caller hears nothing.
 
     async def send(self, request: Request) -> bytes: ...
@@ -111,11 +111,8 @@ class Connection:
 
     async def send(self, request: Request) -> bytes:
         transport = self._link.transport
-        if transport and transport.reads_on_any_loop and request.endpoint.method == "GET" and not self._is_closed:
-            try:
-                return await transport.send(request)  # The trip to another thread would take longer than the read.
-            except Unavailable:
-                pass  # It is tried again at home.
+        if transport and transport.works_on_any_loop and not self._is_closed:
+            return await self._send_with_retries(request)  # The trip home would take longer than the work.
         return await self.home.finish(self._send_with_retries(request))
 
     def close(self) -> concurrent.futures.Future[None] | None:
@@ -137,7 +134,7 @@ class Connection:
             self._home, self._link = None, self._link.unopened_copy()
 
     async def _send_with_retries(self, request: Request) -> bytes:
-        transport = await self.transport()
+        transport = self._link.transport or await self._link.open()
         method = request.endpoint.method
         needs_key = transport.can_lose_answers and method == "POST" and not request.is_repeatable
         if needs_key and request.idempotency_key is None:
@@ -146,12 +143,15 @@ class Connection:
         while True:
             try:
                 sending = transport.send(request)
-                return await (sending if method == "GET" else _despite_cancellation(sending))
+                is_unsure = transport.can_lose_answers and method != "GET"
+                return await (_despite_cancellation(sending) if is_unsure else sending)
             except NotFound:
                 if may_have_landed and method == "DELETE":
                     return _SUCCEEDED_EARLIER
                 raise
             except Unavailable as error:
+                if self._is_closed and transport.works_on_any_loop:
+                    raise already_closed() from None
                 may_have_landed = may_have_landed or not isinstance(error, _NOTHING_WAS_DONE)
                 pause = retry_pause(error, attempt, self.retries)
             await asyncio.sleep(pause)

@@ -31,7 +31,7 @@ _OPEN_FILES: dict["EmbeddedTransport", tuple[str, int]] = {}
 class EmbeddedTransport:
     def __init__(self, db: Database) -> None:
         db.dedicate_loop()
-        self.reads_on_any_loop = db.reads_on_any_loop
+        self.works_on_any_loop = db.works_on_any_loop
         self.can_lose_answers = db.can_lose_answers
         self._db = db
         self._live = Live(db, ChatSettings())

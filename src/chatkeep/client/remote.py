@@ -30,7 +30,7 @@ def _checked_url(url: str) -> str:
 
 
 class RemoteTransport:
-    reads_on_any_loop = False
+    works_on_any_loop = False
     can_lose_answers = True
 
     def __init__(self, url: str, key: str, timeout_seconds: float) -> None:

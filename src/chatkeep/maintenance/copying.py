@@ -16,33 +16,29 @@ async def copy_store(source: Database, target: Database, report: Callable[[int, 
 
     `report` gets the rows done and the rows in all. Returns the rows copied.
     """
-    async with source.reading() as snapshot:
+    async with source.reading() as snapshot, target.filling() as tx:
         snapshot.expect_long_work()
+        tx.expect_long_work()
         total: int = sum([(await snapshot.fetch(f"SELECT count(*) FROM {table.name}"))[0][0] for table in TABLES])
-
-        async def fill(tx: Transaction) -> None:
-            tx.expect_long_work()
-            await target.lock_store(tx)
-            for table in TABLES:
-                if await tx.fetch(f"SELECT 1 FROM {table.name} LIMIT 1"):
-                    raise StoreError(f"{target.name} is not empty. Copy into a new database.")
-            done = 0
-            for table in TABLES:
-                columns = await source.columns_of(snapshot, table.name)
-                names = ", ".join(columns)
-                values = ", ".join(f"${at + 1}" for at in range(len(columns)))
-                flags = [at for at, kind in enumerate(columns.values()) if kind == "boolean"]
-                async for rows in _read_batches(snapshot, table, columns):
-                    await tx.execute_many(
-                        f"INSERT INTO {table.name} ({names}) VALUES ({values})", _with_booleans(rows, flags)
-                    )
-                    done += len(rows)
-                    report(done, total)
-                if table.has_serial_key:  # Numbers are never reused, not even those of deleted rows.
-                    last = await source.last_serial(snapshot, table.name, table.key[0])
-                    await target.set_last_serial(tx, table.name, table.key[0], last)
-
-        await target.write(fill)
+        await target.lock_store(tx)
+        for table in TABLES:
+            if await tx.fetch(f"SELECT 1 FROM {table.name} LIMIT 1"):
+                raise StoreError(f"{target.name} is not empty. Copy into a new database.")
+        done = 0
+        for table in TABLES:
+            columns = await source.columns_of(snapshot, table.name)
+            names = ", ".join(columns)
+            values = ", ".join(f"${at + 1}" for at in range(len(columns)))
+            flags = [at for at, kind in enumerate(columns.values()) if kind == "boolean"]
+            async for rows in _read_batches(snapshot, table, columns):
+                await tx.execute_many(
+                    f"INSERT INTO {table.name} ({names}) VALUES ({values})", _with_booleans(rows, flags)
+                )
+                done += len(rows)
+                report(done, total)
+            if table.has_serial_key:  # Numbers are never reused, not even those of deleted rows.
+                last = await source.last_serial(snapshot, table.name, table.key[0])
+                await target.set_last_serial(tx, table.name, table.key[0], last)
     return total
 
 

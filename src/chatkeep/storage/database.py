@@ -34,16 +34,17 @@ class Transaction(Protocol):
 
 
 # A write can be run again after a rollback, so it must have no effect outside its transaction.
+# It awaits nothing but that transaction.
 Write = Callable[[Transaction], Awaitable[T]]
 
 
 class Database(ABC):
-    """An open store. It belongs to the event loop that opened it."""
+    """An open store. Unless it works on any event loop, it belongs to the one that opened it."""
 
     name: str  # For messages, so it holds no password.
     is_new = False  # This very opening created the store.
 
-    reads_on_any_loop: ClassVar[bool] = False
+    works_on_any_loop: ClassVar[bool] = False
     can_lose_answers: ClassVar[bool] = True  # A commit may land though its caller hears nothing.
     column_types: ClassVar[dict[str, str]]
     table_names_sql: ClassVar[str]
@@ -60,15 +61,16 @@ class Database(ABC):
     def dedicate_loop(self) -> None:  # noqa: B027 (most engines have no use for it)
         """Declare that this event loop does nothing but write, so that the engine may block it."""
 
-    def check_loop_can_write(self) -> None:  # noqa: B027 (most engines are only ever used from their own loop)
-        """Raise `Unavailable` on a loop that may only read, so that the request is tried again on the store's own."""
-
     async def ping(self) -> None:
         await self.fetch("SELECT version FROM schema_version")
 
     @abstractmethod
     async def write(self, operation: Write[T]) -> T:
         """Run `operation` atomically, and return once its changes are on disk."""
+
+    @abstractmethod
+    def filling(self) -> AbstractAsyncContextManager[Transaction]:
+        """One long write that may wait for other things, in a store that no one else is using."""
 
     @abstractmethod
     async def close(self) -> None:

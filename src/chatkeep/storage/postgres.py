@@ -136,6 +136,9 @@ class PostgresDatabase(Database):
                 if not attempts_left or not isinstance(error.__cause__, asyncpg.DeadlockDetectedError):
                     raise
 
+    def filling(self) -> contextlib.AbstractAsyncContextManager[Transaction]:
+        return self._transaction(self._begin_write)
+
     async def close(self) -> None:
         with contextlib.suppress(TimeoutError):  # The pool drops its connections when cancelled.
             await asyncio.wait_for(self._pool.close(), MAX_WAIT_SECONDS)

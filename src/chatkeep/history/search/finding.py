@@ -36,7 +36,7 @@ _LONG_TEXT_CHARACTERS = 32 * limits.KIB
 _ROLES = get_args(Role)
 
 # So that searches which arrive together do not each index the same backlog.
-_CATCHING_UP: WeakValueDictionary[tuple[Database, int], asyncio.Lock] = WeakValueDictionary()
+_CATCHING_UP: WeakValueDictionary[tuple[Database, asyncio.AbstractEventLoop, int], asyncio.Lock] = WeakValueDictionary()
 
 
 class _Cursor(Cursor, tag="f"):
@@ -64,7 +64,6 @@ async def search(db: Database, owner: Owner, query: SearchQuery) -> Page[Hit]:
         sources = await _find_sources(tx, owner, query)
         if sources.documents_to_scan <= _SMALL_BACKLOG:
             return await finder.find(tx, sources)
-    db.check_loop_can_write()
     with contextlib.suppress(Unavailable):  # On a full disk, the answer is slower but the same.
         await _catch_up(db, sources)
     async with db.reading() as tx:
@@ -73,7 +72,7 @@ async def search(db: Database, owner: Owner, query: SearchQuery) -> Page[Hit]:
 
 async def _catch_up(db: Database, sources: _Sources) -> None:
     pace = Pace()
-    async with _CATCHING_UP.setdefault((db, sources.owner_id), asyncio.Lock()):
+    async with _CATCHING_UP.setdefault((db, asyncio.get_running_loop(), sources.owner_id), asyncio.Lock()):
         for _ in range(1 + sources.documents_to_scan // _CATCH_UP_BATCH):  # Bounded, as writers may keep adding.
             if not await index_backlog(db, sources.owner_id, pace):
                 break

@@ -5,7 +5,6 @@ import errno
 import functools
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,7 +25,6 @@ PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
 PRAGMA temp_store = MEMORY;  -- No text in temporary files, and savepoints cost no I/O.
 PRAGMA cache_size = -16000;
-PRAGMA wal_autocheckpoint = 4000;
 """
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -52,7 +50,6 @@ class Connection:
     def __init__(self, path: Path) -> None:
         self.raw = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)
         self.is_slow = False
-        self.executor: Executor | None = None
         self._name = str(path)
         try:
             # Otherwise SQLite plans a statement afresh each time that its LIMIT is bound.
@@ -84,7 +81,7 @@ class Connection:
 
     async def in_thread(self, work: Callable[..., T], *args: Any) -> T:
         """A cancelled caller waits for the thread, so that the connection is not reused while it is busy."""
-        running = asyncio.get_running_loop().run_in_executor(self.executor, work, *args)
+        running = asyncio.get_running_loop().run_in_executor(None, work, *args)
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
@@ -126,3 +123,7 @@ class Connection:
 
 class StoreLocked(Unavailable):
     pass
+
+
+def store_closed() -> Unavailable:
+    return Unavailable("The store is closed.")

@@ -3,17 +3,18 @@
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import ClassVar, Self, TypeVar
 
 import apsw
 
-from chatkeep.model.errors import Overloaded, StoreError, Unavailable
+from chatkeep.model.errors import Overloaded, StoreError
 from chatkeep.storage.database import MAX_WAIT_SECONDS, Database, Row, Transaction, Write
 from chatkeep.storage.schema import foreign_tables, missing_store
-from chatkeep.storage.sqlite.connection import Connection, StoreLocked
-from chatkeep.storage.sqlite.writer import Writer
+from chatkeep.storage.sqlite.connection import Connection, StoreLocked, store_closed
+from chatkeep.storage.sqlite.writer import WriteConnection, Writer
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ _MAX_IDLE_READERS = 4
 
 
 class SqliteDatabase(Database):
-    reads_on_any_loop = True
+    works_on_any_loop = True
     can_lose_answers = False
     column_types: ClassVar = {
         "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
@@ -33,30 +34,25 @@ class SqliteDatabase(Database):
     }
     table_names_sql = "SELECT name FROM sqlite_schema WHERE type = 'table'"
 
-    def __init__(self, path: Path, connection: Connection) -> None:
+    def __init__(self, path: Path, connection: WriteConnection) -> None:
         self.name = str(path)
         self._path = path.resolve()
         self._writer = Writer(connection)
         self._idle_readers: list[Connection] = []
         self._busy_readers: set[Connection] = set()
         self._is_closed = False
-        self._loop = asyncio.get_running_loop()
 
     @classmethod
     async def connect(cls, location: str, create: bool) -> Self:
         try:
             path = _prepare_file(location, create)
-            connection = await asyncio.to_thread(Connection, path)
+            connection = await asyncio.to_thread(WriteConnection, path)
         except apsw.NotADBError:
             raise StoreError(f"{location} is not a SQLite file. Check --db.") from None
         except (OSError, apsw.Error) as error:
             raise StoreError(f"Cannot open {location}: {getattr(error, 'strerror', None) or error}.") from error
         try:
-            # Checked before the journal mode, which would change the other program's file.
-            tables = {name for (name,) in connection.run(cls.table_names_sql)}
-            if tables and "key_apps" not in tables:
-                raise foreign_tables(str(path))
-            await _enter_wal_mode(connection)
+            await asyncio.to_thread(_enter_wal_mode, connection, path)
         except BaseException:
             connection.raw.close()
             raise
@@ -82,12 +78,19 @@ class SqliteDatabase(Database):
         self._check_open()
         return await self._writer.write(operation)
 
-    def dedicate_loop(self) -> None:
-        self._writer.commits_on_loop = True
+    @contextlib.asynccontextmanager
+    async def filling(self) -> AsyncIterator[Transaction]:
+        connection = self._take_reader()
+        try:
+            connection.expect_long_work()
+            await connection.execute("BEGIN IMMEDIATE")
+            yield connection
+            await connection.execute("COMMIT")
+        finally:
+            self._return_reader(connection)
 
-    def check_loop_can_write(self) -> None:
-        if asyncio.get_running_loop() is not self._loop:
-            raise Unavailable("Only the event loop that opened the store can write to it.")
+    def dedicate_loop(self) -> None:
+        self._writer.dedicated_loop = asyncio.get_running_loop()
 
     async def close(self) -> None:
         if self._is_closed:
@@ -145,7 +148,7 @@ class SqliteDatabase(Database):
 
     def _check_open(self) -> None:
         if self._is_closed:
-            raise Unavailable("The store is closed.")
+            raise store_closed()
 
     def _take_reader(self) -> Connection:
         self._check_open()
@@ -187,17 +190,21 @@ def _create_private(path: Path) -> None:
     os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _OWNER_ONLY))
 
 
-async def _enter_wal_mode(connection: Connection) -> None:
+def _enter_wal_mode(connection: Connection, path: Path) -> None:
     """When two processes make this switch at once, SQLite refuses one without waiting."""
-    deadline = asyncio.get_running_loop().time() + MAX_WAIT_SECONDS
+    deadline = time.monotonic() + MAX_WAIT_SECONDS
     while True:
         try:
-            await connection.in_thread(connection.run, "PRAGMA journal_mode = WAL")
+            # Checked first, because the switch would change another program's file.
+            tables = {name for (name,) in connection.run(SqliteDatabase.table_names_sql)}
+            if tables and "key_apps" not in tables:
+                raise foreign_tables(str(path))
+            connection.run("PRAGMA journal_mode = WAL")
             return
         except StoreLocked:
-            if asyncio.get_running_loop().time() > deadline:
+            if time.monotonic() > deadline:
                 raise
-        await asyncio.sleep(0.01)
+        time.sleep(0.01)
 
 
 def _check_file(reader: Connection) -> list[str]:

@@ -1,135 +1,220 @@
-"""Group commit: the writes that arrive during one flush to disk share the next."""
+"""Group commit: the writes that arrive during one flush to disk share the next.
+
+Callers may be on any event loop. Whichever finds the connection free leads: it runs the waiting writes' statements
+without suspending, and passes what may take long, the flush included, to the writer's thread. So no transaction
+ever waits for a caller's loop, which may be blocked or gone.
+"""
 
 import asyncio
 import contextlib
+import threading
+import time
+import types
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Coroutine, Generator
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 import apsw
 
+from chatkeep.model.errors import Unavailable
 from chatkeep.storage.database import MAX_WAIT_SECONDS, Write
-from chatkeep.storage.sqlite.connection import Connection, StoreLocked
+from chatkeep.storage.sqlite.connection import Connection, StoreLocked, store_closed
 
 T = TypeVar("T")
 
-# A group's statements run on the event loop, so this bounds how long reads wait behind them.
+# A group's statements run on an event loop, so this bounds how long its other work waits behind them.
 _WRITES_PER_COMMIT = 64
 _SMALLEST_HALF = 4
 _LOCK_POLL_SECONDS = 0.001
 _CHECKPOINT_WAIT_MILLISECONDS = 50
 
 
-class _Job(NamedTuple):
-    operation: Write[Any]
-    outcome: asyncio.Future[Any]
-    deadline: float
+@types.coroutine
+def _move_to_thread() -> Generator[None, None, None]:
+    """The rest of this turn runs on the writer's thread."""
+    yield
 
-    def settle(self, result: Any, error: Exception | None) -> None:
-        if self.outcome.done():
-            return
-        if error is None:
-            self.outcome.set_result(result)
-        else:
-            self.outcome.set_exception(error)
+
+class WriteConnection(Connection):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.raw.set_busy_timeout(0)  # SQLite would sleep on a caller's loop.
+
+    async def in_thread(self, work: Callable[..., T], *args: Any) -> T:
+        await _move_to_thread()
+        return work(*args)
+
+
+class _Job:
+    __slots__ = ("deadline", "error", "goes_alone", "is_done", "is_withdrawn", "operation", "result", "waiter")
+
+    def __init__(self, operation: Write[Any], waiter: asyncio.Future[None]) -> None:
+        self.operation = operation
+        self.waiter = waiter
+        self.deadline = time.monotonic() + MAX_WAIT_SECONDS
+        self.goes_alone = self.is_withdrawn = self.is_done = False
+        self.result: Any = None
+        self.error: Exception | None = None
+
+
+class _Chore(_Job):
+    """Work that needs the connection outside any transaction."""
 
 
 class Writer:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: WriteConnection) -> None:
         self._connection = connection
-        connection.raw.set_busy_timeout(0)  # SQLite would sleep on the event loop; `_begin` waits instead.
-        # A thread of its own, so that a commit never queues behind slow reads.
-        self._thread = connection.executor = ThreadPoolExecutor(1, "chatkeep-writer")
         self._waiting: deque[_Job] = deque()
-        self._flusher: asyncio.Task[None] | None = None
-        self._in_use = asyncio.Lock()
-        self.commits_on_loop = False
+        self._turn = threading.Lock()
+        self._last_size = 0
+        self._is_closed = False
+        self._passed_on: SimpleQueue[Coroutine[None, None, None] | None] = SimpleQueue()
+        self.dedicated_loop: asyncio.AbstractEventLoop | None = None  # It may block on a flush, which saves a hop.
+        threading.Thread(target=self._finish_turns, name="chatkeep-writer", daemon=True).start()
 
-    async def write(self, operation: Write[T]) -> T:
+    async def write(self, operation: Write[T], kind: type[_Job] = _Job) -> T:
+        """A caller that is cancelled waits until the write has landed or never will."""
         loop = asyncio.get_running_loop()
-        outcome: asyncio.Future[T] = loop.create_future()
-        self._waiting.append(_Job(operation, outcome, loop.time() + MAX_WAIT_SECONDS))
-        if self._flusher is None or self._flusher.done():
-            self._flusher = loop.create_task(self._flush())
-        return await outcome
+        job = kind(operation, loop.create_future())
+        self._waiting.append(job)
+        if self._last_size == 1 and loop is not self.dedicated_loop:
+            self._lead(loop)
+        else:
+            loop.call_soon(self._lead, loop)  # After the others of this burst.
+        try:
+            await job.waiter
+        except asyncio.CancelledError:
+            if not job.is_done:
+                job.is_withdrawn, job.waiter = kind is _Job, loop.create_future()
+                await job.waiter
+            raise
+        if job.error is not None:
+            raise job.error
+        result: T = job.result
+        return result
 
     async def truncate_log(self) -> bool:
-        async with self._in_use:
-            return await self._connection.in_thread(self._checkpoint)
+        return await self.write(lambda _: self._connection.in_thread(self._checkpoint), _Chore)
 
     async def close(self) -> None:
-        if self._flusher is not None:
-            await self._flusher
-        async with self._in_use:
-            await self._connection.in_thread(self._connection.raw.close)
-        self._thread.shutdown()
+        await self.write(lambda _: self._connection.in_thread(self._close), _Chore)
 
-    async def _flush(self) -> None:
+    def _lead(self, loop: asyncio.AbstractEventLoop) -> None:
+        if self._waiting and self._turn.acquire(blocking=False):
+            turn = self._take_turn(loop)
+            if _advance(turn):
+                self._passed_on.put(turn)
+
+    def _finish_turns(self) -> None:
+        while turn := self._passed_on.get():
+            while _advance(turn):
+                pass
+            del turn
+
+    async def _take_turn(self, leader: asyncio.AbstractEventLoop) -> None:
         group: list[_Job] = []
-        while self._waiting:
-            group = [self._waiting.popleft() for _ in range(self._group_size(len(group)))]
-            async with self._in_use:
-                await self._commit(group)
-            if self._waiting:
-                await asyncio.sleep(0)  # A commit on the loop never suspends, and its answers are due.
+        try:
+            group = self._next_group(leader is self.dedicated_loop)
+            if group:
+                await self._run(group, leader is self.dedicated_loop)
+        except BaseException as error:
+            with contextlib.suppress(Exception):
+                self._connection.roll_back()
+            group = await self._recover(group, error)
+            if not isinstance(error, Exception):  # Ctrl-C
+                raise
+        finally:
+            self._turn.release()
+            self._wake_callers(group)
 
-    def _group_size(self, last_size: int) -> int:
+    def _next_group(self, blocks_loop: bool) -> list[_Job]:
         """About half of the busy writers, so that the loop serves one half while the other's commit is flushed.
 
         With all of them in one group it would sit idle for every flush.
         """
-        waiting = len(self._waiting)
-        half = waiting if self.commits_on_loop else max((waiting + last_size + 1) // 2, _SMALLEST_HALF)
-        return min(waiting, half, _WRITES_PER_COMMIT)
+        waiting = self._waiting
+        half = len(waiting) if blocks_loop else max((len(waiting) + self._last_size + 1) // 2, _SMALLEST_HALF)
+        group: list[_Job] = []
+        for _ in range(min(len(waiting), half, _WRITES_PER_COMMIT)):
+            goes_alone = waiting[0].goes_alone or type(waiting[0]) is _Chore
+            if not (goes_alone and group):
+                group.append(waiting.popleft())
+            if goes_alone:
+                break
+        self._last_size = len(group)
+        return group
 
-    async def _commit(self, group: list[_Job]) -> None:
-        try:
-            await self._begin(group[0].deadline)
-            outcomes = [await self._attempt(job) for job in group]
-            if self.commits_on_loop:
-                self._connection.run("COMMIT")
-            else:
-                await self._connection.in_thread(self._connection.run, "COMMIT")
-        except Exception as error:
-            with contextlib.suppress(Exception):
-                self._connection.roll_back()
-            if len(group) == 1:
-                group[0].settle(None, error)
-                return
-            # One write can sink the transaction, say by filling the disk. It must fail alone.
-            for job in group:
-                await self._commit([job])
+    async def _run(self, group: list[_Job], may_block: bool) -> None:
+        connection, first = self._connection, group[0]
+        if self._is_closed:
+            raise store_closed()
+        if type(first) is _Chore:
+            first.result = await first.operation(connection)
+            return
+        connection.run("BEGIN IMMEDIATE")
+        if len(group) == 1:
+            first.result = None if first.is_withdrawn else await first.operation(connection)
         else:
-            # Refusals wait for the commit too: a 409 may rest on a write in this same group.
-            for job, outcome in zip(group, outcomes, strict=True):
-                job.settle(*outcome)
+            for job in group:
+                if not job.is_withdrawn:
+                    await self._attempt(job)
+        connection.is_slow = False
+        if not may_block:
+            await _move_to_thread()
+        connection.run("COMMIT")
 
-    async def _begin(self, deadline: float) -> None:
-        while True:
-            try:
-                self._connection.run("BEGIN IMMEDIATE")
-                return
-            except StoreLocked:
-                if asyncio.get_running_loop().time() > deadline:
-                    raise
-            await asyncio.sleep(_LOCK_POLL_SECONDS)
-
-    async def _attempt(self, job: _Job) -> tuple[Any, Exception | None]:
-        if job.outcome.cancelled():
-            return None, None
+    async def _attempt(self, job: _Job) -> None:
+        """A refusal waits for the commit too: a 409 may rest on a write in this same group."""
         connection = self._connection
         connection.run("SAVEPOINT job")
         try:
-            result = await job.operation(connection)
+            job.result = await job.operation(connection)
         except Exception as error:
             if not connection.raw.in_transaction:
                 raise
-            connection.run("ROLLBACK TO job; RELEASE job")
-            return None, error
-        finally:
-            connection.is_slow = False
+            connection.run("ROLLBACK TO job")
+            job.error = error
+        connection.is_slow = False
         connection.run("RELEASE job")
-        return result, None
+
+    async def _recover(self, group: list[_Job], error: BaseException) -> list[_Job]:
+        """After a rollback, put back the jobs that get another try, and return those that have failed."""
+        if isinstance(error, StoreLocked):
+            await _move_to_thread()
+            time.sleep(_LOCK_POLL_SECONDS)  # noqa: ASYNC251 (this is the writer's thread)
+            failed = [job for job in group if job.is_withdrawn or job.deadline < time.monotonic()]
+        else:  # One write can sink the transaction, say by filling the disk. It must fail alone.
+            failed = group if len(group) == 1 else []
+            for job in group:
+                job.goes_alone = True
+        for job in reversed(group):
+            if job in failed:
+                job.error = error if isinstance(error, Exception) else Unavailable("The write was interrupted.")
+            else:
+                job.error = None
+                self._waiting.appendleft(job)
+        return failed
+
+    def _wake_callers(self, done: list[_Job]) -> None:
+        """Each loop is woken once, to take its answers and to lead the next group."""
+        by_loop: dict[asyncio.AbstractEventLoop, list[_Job]] = {
+            job.waiter.get_loop(): [] for job in self._waiting.copy()
+        }
+        for job in done:
+            by_loop.setdefault(job.waiter.get_loop(), []).append(job)
+        for loop, jobs in by_loop.items():
+            if loop is asyncio._get_running_loop():
+                _answer(jobs)
+                loop.call_soon(self._lead, loop)
+            else:
+                with contextlib.suppress(RuntimeError):  # The caller's loop has closed.
+                    loop.call_soon_threadsafe(self._answer_and_lead, loop, jobs)
+
+    def _answer_and_lead(self, loop: asyncio.AbstractEventLoop, jobs: list[_Job]) -> None:
+        _answer(jobs)
+        self._lead(loop)
 
     def _checkpoint(self) -> bool:
         raw = self._connection.raw
@@ -143,3 +228,26 @@ class Writer:
         finally:
             raw.set_busy_timeout(0)
         return True
+
+    def _close(self) -> None:
+        self._is_closed = True
+        self._passed_on.put(None)
+        self._connection.raw.close()
+
+
+def _answer(jobs: list[_Job]) -> None:
+    for job in jobs:
+        job.is_done = True
+        if not job.waiter.done():
+            job.waiter.set_result(None)
+
+
+def _advance(turn: Coroutine[None, None, None]) -> bool:
+    """Run a turn until it asks for the writer's thread. False: it has ended."""
+    try:
+        awaited: object = turn.send(None)
+        while awaited is not None:
+            awaited = turn.throw(RuntimeError("A write may await nothing but its own transaction."))
+    except StopIteration:
+        return False
+    return True
