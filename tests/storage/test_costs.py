@@ -16,7 +16,7 @@ from chatkeep.model.entries import Append, EntryQuery
 from chatkeep.model.pages import PageQuery
 from chatkeep.model.search import SearchQuery
 from chatkeep.model.sessions import Fork, NewSession, SessionChanges, SessionQuery
-from chatkeep.storage import postgres
+from chatkeep.storage.postgres.transaction import PostgresTransaction
 from chatkeep.storage.sqlite.connection import Connection
 from tests.support.api import public_data
 from tests.support.stores import ALICE, add_full_session, add_user, opened, request, said
@@ -64,8 +64,8 @@ def record_statements(patch):
         return record
 
     patch.setattr(Connection, "run", recording(Connection.run))
-    for name in ("fetch", "fetch_one", "execute"):
-        patch.setattr(postgres._Transaction, name, recording(getattr(postgres._Transaction, name)))
+    for name in ("fetch", "execute", "apply"):
+        patch.setattr(PostgresTransaction, name, recording(getattr(PostgresTransaction, name)))
     return statements
 
 

@@ -10,7 +10,7 @@ from chatkeep.formats.drafts import Draft, is_same_message, parse_drafts
 from chatkeep.history.ownership import find_session, lock_session
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, save_branch
-from chatkeep.history.tree import Node, decode_entry, fetch_entries, find_message, move_head
+from chatkeep.history.tree import Node, decode_entry, fetch_entries, find_message, move_head, select_by_id
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append
@@ -110,12 +110,7 @@ async def _find_known(tx: Transaction, session: SessionRow, drafts: list[Draft])
         return {}
     if session.bytes_at_most(len(chosen_ids)) > LONG_WORK_BYTES:
         tx.expect_long_work()
-    rows = await tx.fetch(
-        "SELECT id, position, entry FROM messages WHERE owner = $1 AND session = $2 AND id = ANY($3)",
-        session.owner,
-        session.number,
-        chosen_ids,
-    )
+    rows = await select_by_id(tx, session, "id, position, entry", chosen_ids)
     return {message_id: (position, entry or b"") for message_id, position, entry in rows}
 
 

@@ -92,12 +92,12 @@ async def settle(tx: Transaction, session: SessionRow, position: int, stored: by
 
 async def drop_reply(tx: Transaction, session: SessionRow) -> None:
     for table in ("replies", "reply_chunks"):
-        await tx.execute(f"DELETE FROM {table} {OF_SESSION}", session.owner, session.number)
+        await tx.apply(f"DELETE FROM {table} {OF_SESSION}", session.owner, session.number)
     await set_reply(tx, session, None)
 
 
 async def set_reply(tx: Transaction, session: SessionRow, position: int | None) -> None:
     session.reply = position
-    await tx.execute(
+    await tx.apply(
         "UPDATE sessions SET reply = $3 WHERE owner = $1 AND number = $2", session.owner, session.number, position
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from chatkeep.history.checkpoints.pieces import forget_message
-from chatkeep.history.chunks import drop_reply
+from chatkeep.history.chunks import OF_SESSION, drop_reply
 from chatkeep.history.ownership import lock_session
 from chatkeep.history.rows import SessionRow, save_branch
 from chatkeep.history.search.changes import note_changed_message, note_deleted_session
@@ -34,6 +34,10 @@ class Purge(NamedTuple):
     session: int
     largest_entry: int
 
+    @property
+    def batch(self) -> int:
+        return max(2, min(_ROWS_PER_BATCH, _BYTES_PER_BATCH // (self.largest_entry or 1)))
+
 
 async def delete_session(db: Database, owner: Owner, ref: SessionRef) -> None:
     async def write(tx: Transaction) -> Purge | None:
@@ -47,14 +51,20 @@ async def drop_session(tx: Transaction, session: SessionRow) -> Purge | None:
     """Remove a locked session and a first batch of its rows. Return what is left for `finish_purge`."""
     prepare_to_walk(tx, session)
     await note_deleted_session(tx, session)
-    await tx.execute("DELETE FROM sessions WHERE owner = $1 AND number = $2", session.owner, session.number)
+    await tx.apply("DELETE FROM sessions WHERE owner = $1 AND number = $2", session.owner, session.number)
     purge = Purge(session.owner, session.number, session.largest_entry)
     tables = [table for table in _SESSION_TABLES if table.only_with is None or getattr(session, table.only_with)]
+    large = []
     if session.has_checkpoints:
         tx.expect_long_work()
-    if await _purge_batch(tx, purge, tables):
+    for table in tables:  # What is known to be small needs no batches.
+        if table.key == ("session",) or (table.name == "messages" and session.last_seq < purge.batch):
+            await tx.apply(f"DELETE FROM {table.name} {OF_SESSION}", session.owner, session.number)
+        else:
+            large.append(table)
+    if await _purge_batch(tx, purge, large):
         return None
-    await tx.execute("INSERT INTO purges (owner, session, largest_entry) VALUES ($1, $2, $3)", *purge)
+    await tx.apply("INSERT INTO purges (owner, session, largest_entry) VALUES ($1, $2, $3)", *purge)
     return purge
 
 
@@ -66,7 +76,7 @@ async def finish_purge(db: Database, purge: Purge) -> None:
         if not await tx.fetch(f"SELECT 1 {this_purge} FOR UPDATE", purge.owner, purge.session):
             return True
         if is_done := await _purge_batch(tx, purge, _SESSION_TABLES):
-            await tx.execute(f"DELETE {this_purge}", purge.owner, purge.session)
+            await tx.apply(f"DELETE {this_purge}", purge.owner, purge.session)
         return is_done
 
     while not await db.write(write):
@@ -84,7 +94,6 @@ async def unfinished_purges(db: Database) -> list[Purge]:
 
 async def _purge_batch(tx: Transaction, purge: Purge, tables: list[Table]) -> bool:
     """Return whether no row is left."""
-    batch = max(2, min(_ROWS_PER_BATCH, _BYTES_PER_BATCH // (purge.largest_entry or 1)))
     for table in tables:
         key = ", ".join(table.key)
         deleted = await tx.execute(
@@ -92,9 +101,9 @@ async def _purge_batch(tx: Transaction, purge: Purge, tables: list[Table]) -> bo
             f"(SELECT {key} FROM {table.name} WHERE owner = $1 AND session = $2 LIMIT $3)",
             purge.owner,
             purge.session,
-            batch,
+            purge.batch,
         )
-        if deleted == batch:
+        if deleted == purge.batch:
             return False
     return True
 
@@ -119,7 +128,7 @@ async def remove_message(tx: Transaction, session: SessionRow, message_id: str) 
         f"SELECT parent, place, entry FROM messages {this_message}", session.owner, position
     )
     parent_id = decode_entry(entry).parent_id
-    await tx.execute(
+    await tx.apply(
         f"UPDATE messages SET place = NULL, role = NULL, entry = NULL {this_message}",
         session.owner,
         position,
@@ -154,7 +163,7 @@ async def _adopt_children(
         adopted = msgspec.json.encode(msgspec.structs.replace(decode_entry(entry), parent_id=parent_id))
         session.written_bytes += max(0, len(adopted) - len(entry))
         session.largest_entry = max(session.largest_entry, len(adopted))
-        await tx.execute(
+        await tx.apply(
             "UPDATE messages SET parent = $3, entry = $4 WHERE owner = $1 AND position = $2",
             session.owner,
             position,
@@ -168,7 +177,7 @@ async def _delete_metrics(tx: Transaction, session: SessionRow, message_id: str)
         return
     of_session = "FROM metrics WHERE owner = $1 AND session = $2"
     if await tx.execute(f"DELETE {of_session} AND message_id = $3", session.owner, session.number, message_id):
-        await tx.execute(
+        await tx.apply(
             f"UPDATE sessions SET latest_metric = (SELECT max(id) {of_session}) WHERE owner = $1 AND number = $2",
             session.owner,
             session.number,

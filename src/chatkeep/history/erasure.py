@@ -20,7 +20,7 @@ async def erase_user(db: Database, owner: Owner) -> bool:
     """Remove all of the owner's data and keys. False: a reader holds up the scrubbing, which upkeep finishes."""
 
     async def detach(tx: Transaction) -> None:
-        await tx.execute("UPDATE owners SET name = NULL WHERE app = $1 AND name = $2", owner.app, owner.user)
+        await tx.apply("UPDATE owners SET name = NULL WHERE app = $1 AND name = $2", owner.app, owner.user)
         await remove_user_keys(tx, owner)
 
     await db.write(detach)
@@ -76,5 +76,5 @@ async def _drop_retries_then_owner(tx: Transaction, owner_id: int) -> bool:
         owner_id,
     ):
         return False
-    await tx.execute("DELETE FROM owners WHERE id = $1", owner_id)
+    await tx.apply("DELETE FROM owners WHERE id = $1", owner_id)
     return True

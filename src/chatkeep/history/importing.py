@@ -19,7 +19,7 @@ from chatkeep.history.ownership import ensure_owner, select_sessions, session_no
 from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow, save_branch
 from chatkeep.history.sessions import insert_session
-from chatkeep.history.tree import Node, decode_entry, move_head
+from chatkeep.history.tree import Node, decode_entry, move_head, select_by_id
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import Conflict, InvalidRequest, LimitExceeded
@@ -177,14 +177,10 @@ class _Batch:
         ids = [one for one in named.union(messages) if isinstance(one, str)]
         if session.bytes_at_most(len(ids)) > LONG_WORK_BYTES:
             self._tx.expect_long_work()
-        rows = await self._tx.fetch(
-            "SELECT id, position, role, CASE WHEN id = ANY($4) THEN entry END FROM messages "
-            "WHERE owner = $1 AND session = $2 AND id = ANY($3)",
-            session.owner,
-            session.number,
-            ids,
-            list(messages),
-        )
+        rows = [
+            *await select_by_id(self._tx, session, "id, position, role, entry", messages),
+            *await select_by_id(self._tx, session, "id, position, role, NULL", set(ids) - messages.keys()),
+        ]
         return {
             id_: _Known(
                 position, role is None, bool(entry) and not is_same_message(decode_entry(entry).message, messages[id_])

@@ -26,7 +26,14 @@ from chatkeep.history.retries import Receipt, run_once
 from chatkeep.history.rows import SessionRow, encode_metadata, save_branch
 from chatkeep.history.sessions import insert_session
 from chatkeep.history.summaries import forget_summary_of
-from chatkeep.history.tree import decode_entries, decode_entry, fetch_entries, prepare_to_walk, replace_message
+from chatkeep.history.tree import (
+    decode_entries,
+    decode_entry,
+    fetch_entries,
+    prepare_to_walk,
+    replace_message,
+    select_by_id,
+)
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Entry
@@ -207,7 +214,7 @@ def _is_same_item(stored: Item, sent: Item) -> bool:
 async def _release_id(tx: Transaction, session: SessionRow, position: int) -> None:
     """Give a deleted entry's row an id that no caller can choose."""
     sql = "UPDATE messages SET id = $3 WHERE owner = $1 AND position = $2"
-    await tx.execute(sql, session.owner, position, f"\x01{position}")
+    await tx.apply(sql, session.owner, position, f"\x01{position}")
 
 
 async def _find_spots(tx: Transaction, session: SessionRow, item_ids: list[str]) -> dict[str, _Spot]:
@@ -215,12 +222,7 @@ async def _find_spots(tx: Transaction, session: SessionRow, item_ids: list[str])
     if not item_ids:
         return {}
     calls = {item_id: call for item_id in item_ids if (call := entry_and_slot(item_id))}
-    rows = await tx.fetch(
-        "SELECT id, position, place, role FROM messages WHERE owner = $1 AND session = $2 AND id = ANY($3)",
-        session.owner,
-        session.number,
-        item_ids + [entry_id for entry_id, _ in calls.values()],
-    )
+    rows = await select_by_id(tx, session, "id, position, place, role", item_ids + [id_ for id_, _ in calls.values()])
     entries = {id_: _Spot(position, MAIN_SLOT, place is not None, role is None) for id_, position, place, role in rows}
     spots = {item_id: entries[id_]._replace(slot=slot) for item_id, (id_, slot) in calls.items() if id_ in entries}
     return spots | {item_id: entries[item_id] for item_id in item_ids if item_id in entries}

@@ -175,19 +175,19 @@ async def revoke_key(db: Database, id_or_secret: str) -> str:
 
 async def remove_user_keys(tx: Transaction, owner: Owner) -> None:
     """A key that also reaches other apps loses only this one."""
-    await tx.execute(
+    await tx.apply(
         "DELETE FROM key_apps WHERE app = $1 AND key_id IN (SELECT id FROM keys WHERE user_name = $2)",
         owner.app,
         owner.user,
     )
-    await tx.execute(
+    await tx.apply(
         "DELETE FROM keys WHERE user_name = $1 AND NOT EXISTS (SELECT 1 FROM key_apps WHERE key_id = keys.id)",
         owner.user,
     )
 
 
 async def _insert(tx: Transaction, key: Key, secret: str, minted_by: str | None) -> None:
-    await tx.execute(
+    await tx.apply(
         "INSERT INTO keys (id, hash, kind, user_name, scopes, minted_by, created_at, expires_at) "
         "VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
         key.id,

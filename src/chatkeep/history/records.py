@@ -59,7 +59,7 @@ async def insert_metric(tx: Transaction, session: SessionRow, new: NewMetric) ->
         session.number,
         *values,
     )
-    await tx.execute(
+    await tx.apply(
         "UPDATE sessions SET latest_metric = $3 WHERE owner = $1 AND number = $2",
         session.owner,
         session.number,
@@ -92,7 +92,7 @@ async def put_diagram(db: Database, owner: Owner, ref: SessionRef, diagram: Diag
         session = await lock_session(tx, owner, ref)
         if len(encoded) > LONG_WORK_BYTES:
             tx.expect_long_work()
-        await tx.execute(
+        await tx.apply(
             "INSERT INTO diagrams (owner, session, diagram) VALUES ($1, $2, $3) "
             "ON CONFLICT (session) DO UPDATE SET diagram = excluded.diagram",
             session.owner,

@@ -156,7 +156,7 @@ async def open_reply(tx: Transaction, session: SessionRow, new: NewReply, is_tur
     labels: dict[str, Any] = {"run_id": new.run_id, "mission_id": new.mission_id, "metadata": new.metadata}
     entry = Entry(new_id("msg"), 0, None, "", message=_NOTHING_YET, status="streaming", **labels)
     [(position, stored)] = await extend_branch(tx, session, [to_draft(entry)], times.now(), {})
-    await tx.execute(
+    await tx.apply(
         "INSERT INTO replies (owner, session, message_id, is_turn, deltas, calls, size, lease_seconds, expires_at) "
         "VALUES ($1, $2, $3, $4, 0, 0, 0, $5, $6)",
         session.owner,
@@ -187,14 +187,14 @@ async def store_chunks(tx: Transaction, session: SessionRow, reply: ReplyRow, ch
             raise TooLarge(f"The reply is too large; the limit is {REPLY_BYTES // limits.MIB} MiB.", "deltas")
         if len(batch) > LONG_WORK_BYTES:
             tx.expect_long_work()
-        await tx.execute(
+        await tx.apply(
             "INSERT INTO reply_chunks (owner, session, through, deltas) VALUES ($1, $2, $3, $4)",
             session.owner,
             session.number,
             reply.deltas,
             batch,
         )
-    await tx.execute(
+    await tx.apply(
         f"UPDATE replies SET deltas = $3, calls = $4, size = $5, expires_at = $6 {OF_SESSION}",
         session.owner,
         session.number,

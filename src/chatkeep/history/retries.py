@@ -51,7 +51,7 @@ async def run_once(
     where = f"WHERE owner = {OWNER_ID} AND key_hash = $3"
     if is_claimed:
         answer, receipt = await perform()
-        await tx.execute(f"UPDATE retries SET receipt = $4 {where}", *this_key, msgspec.json.encode(receipt))
+        await tx.apply(f"UPDATE retries SET receipt = $4 {where}", *this_key, msgspec.json.encode(receipt))
         return answer
     earlier = await tx.fetch_one(f"SELECT request_hash, receipt FROM retries {where}", *this_key)
     if earlier is None:  # There is no such owner, so there is no session to write to.

@@ -102,7 +102,7 @@ def encode_metadata(metadata: dict[str, str] | None) -> str:
 
 async def save_branch(tx: Transaction, session: SessionRow) -> None:
     """Store the columns that follow from the session's messages."""
-    await tx.execute(
+    await tx.apply(
         "UPDATE sessions SET head = $3, head_id = $4, shown = $5, preview = $6, message_count = $7, "
         "last_seq = $8, written_bytes = $9, largest_entry = $10, updated_at = $11, has_other_formats = $12 "
         "WHERE owner = $1 AND number = $2",

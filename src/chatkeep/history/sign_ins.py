@@ -63,7 +63,7 @@ async def sign_out(db: Database, cookie: str) -> None:
 
 async def _issue(tx: Transaction, kind: str, key_id: str | None, lifetime: timedelta) -> str:
     secret = secrets.token_hex(24)
-    await tx.execute(
+    await tx.apply(
         "INSERT INTO keys (id, hash, kind, scopes, minted_by, created_at, expires_at) "
         "VALUES ($1, $2, $3, '', $4, $5, $6)",
         f"{kind}_{secrets.token_hex(8)}",

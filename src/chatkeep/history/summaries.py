@@ -37,7 +37,7 @@ async def put_summary(db: Database, owner: Owner, ref: SessionRef, new: NewSumma
         covers = await count_entries(tx, session, await trace_branch(tx, session, through))
         row = SummaryRow(through, new.through_id, covers, now(), content)
         await _remove(tx, session)
-        await tx.execute(
+        await tx.apply(
             f"INSERT INTO summaries (owner, session, {', '.join(row._fields)}) VALUES ($1, $2, $3, $4, $5, $6, $7)",
             session.owner,
             session.number,

@@ -3,7 +3,7 @@
 A child's position is always above its parent's, so a branch in position order is the conversation in order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +14,7 @@ from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.history.search.changes import note_changed_message
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import NotFound
-from chatkeep.storage import Transaction
+from chatkeep.storage import Row, Transaction
 
 decode_entry = msgspec.json.Decoder(Entry).decode
 _decode_list = msgspec.json.Decoder(list[Entry]).decode
@@ -52,6 +52,12 @@ async def find_message(tx: Transaction, session: SessionRow, message_id: str, pa
     if row is None:
         raise NotFound(f"{param} names no message of this session.", param)
     return Node(row[0], message_id)
+
+
+async def select_by_id(tx: Transaction, session: SessionRow, columns: str, ids: Iterable[str]) -> Sequence[Row]:
+    """The rows of the session's messages that have these ids, deleted ones included."""
+    sql = f"SELECT {columns} FROM messages WHERE owner = $1 AND session = $2 AND id = $3"
+    return await tx.fetch_each(sql, session.owner, session.number, keys=ids)
 
 
 async def fetch_entries(
@@ -125,7 +131,7 @@ async def replace_message(tx: Transaction, session: SessionRow, position: int, s
     """Give the entry `stored` the draft's message. It keeps its id, place and time. The caller saves `session`."""
     new = draft.entry
     entry = msgspec.json.encode(msgspec.structs.replace(decode_entry(stored), message=new.message, format=new.format))
-    await tx.execute(
+    await tx.apply(
         "UPDATE messages SET role = $3, entry = $4 WHERE owner = $1 AND position = $2",
         session.owner,
         position,

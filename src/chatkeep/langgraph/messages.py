@@ -5,10 +5,12 @@ import contextlib
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
+import pydantic
 from langchain_core import messages as lc
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from msgspec import Raw, Struct
@@ -28,7 +30,7 @@ _CLASSES: dict[str, type[lc.BaseMessage]] = {
         *(lc.AIMessageChunk, lc.RemoveMessage),
     )
 }
-_FIELDS = {name: set(kind.model_fields) for name, kind in _CLASSES.items()}
+_KINDS = {name: (kind, set(kind.model_fields)) for name, kind in _CLASSES.items()}
 PLAIN_CLASSES = frozenset(_CLASSES.values())
 _SHORTHAND_CLASSES: dict[str, type[lc.BaseMessage]] = {
     "user": lc.HumanMessage,
@@ -51,7 +53,11 @@ _SHOWN_FIELDS = (
 _EXACT_KEY = "chatkeep_exact"
 _DEEPEST_JSON = limits.JSON_DEPTH // 2  # The request around a message counts too.
 _NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
-_set = object.__setattr__
+_new, _set = object.__new__, object.__setattr__
+_set_extra, _set_names, _set_private = (
+    vars(pydantic.BaseModel)[f"__pydantic_{slot}__"].__set__ for slot in ("extra", "fields_set", "private")
+)
+_extra_fields, _id_field = attrgetter("__pydantic_extra__"), itemgetter("id")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -95,6 +101,20 @@ def quick_form(message: Any) -> tuple[object, bytes] | None:
         return None
 
 
+def quick_keys(run: list[Any]) -> list[Hashable]:
+    """For each message, its id and the hash of its JSON, or None if it lacks either."""
+    if PLAIN_CLASSES.issuperset(map(type, run)) and not any(map(_extra_fields, run)):
+        with contextlib.suppress(KeyError, *_NOT_JSON):  # No step of this runs in Python.
+            fields = list(map(vars, run))
+            ids = list(map(_id_field, fields))
+            if set(map(type, ids)) == {str} and all(ids):
+                return list(zip(ids, map(hash, map(_encode, fields)), strict=True))
+    return [
+        (quick[0], hash(quick[1])) if quick and quick[0] and type(quick[0]) is str else None
+        for quick in map(quick_form, run)
+    ]
+
+
 def form_of(message: Any, quick: tuple[object, bytes] | None, serde: SerializerProtocol) -> Form:
     fields = message if isinstance(message, dict) else message.__dict__
     if quick and _is_json(fields) and _can_be_shown(_wrapped(message, quick[1])):
@@ -133,30 +153,38 @@ def to_piece(message: Any, form: Form, occurrence: int) -> NewPiece:
 class StoredPiece(Struct, gc=False):
     """A piece, or the entry that holds it."""
 
-    message: dict[str, Any]
+    message: Any  # A dict, or a blob's text.
     format: str = "chat"
 
 
-def from_piece(piece: StoredPiece, serde: SerializerProtocol) -> tuple[Any, bytes]:
-    """Return a new message, and the content of its form."""
+def has_exact_forms(pieces: list[StoredPiece]) -> bool:
+    return any([_EXACT_KEY in piece.message for piece in pieces])  # noqa: C419 (twice as fast as a generator)
+
+
+def exact_form(piece: StoredPiece) -> tuple[str, bytes] | None:
+    """What the serializer made of a message that is not plain data."""
+    exact = None if piece.format == "blob" else piece.message.get(_EXACT_KEY)
+    return None if exact is None else (exact[0], base64.b64decode(exact[1]))
+
+
+def from_piece(piece: StoredPiece, serde: SerializerProtocol) -> Any:
+    """A message, which takes the piece's objects for its own, or a blob's text."""
     stored = piece.message
-    if _EXACT_KEY in stored:
-        exact_type, encoded = stored[_EXACT_KEY]
-        content = base64.b64decode(encoded)
-        return serde.loads_typed((exact_type, content)), content
-    if piece.format == "chat":
-        return stored, _encode(stored)
+    if _EXACT_KEY in stored and (exact := exact_form(piece)):
+        return serde.loads_typed(exact)
+    if piece.format == "chat" or piece.format == "blob":
+        return stored
     fields = stored["data"]
-    kind = _CLASSES[stored["type"]]
-    if fields.keys() != _FIELDS[stored["type"]]:  # Written by another version of LangChain.
-        return kind(**fields), _encode(fields)
+    kind, names = _KINDS[stored["type"]]
+    if len(fields) != len(names) or not names.issuperset(fields):  # Written by another version of LangChain.
+        return kind(**fields)
     # It was valid when it was stored. Validating it again would be most of the cost of a turn.
-    message = kind.__new__(kind)
+    message = _new(kind)
     _set(message, "__dict__", fields)
-    _set(message, "__pydantic_extra__", {})
-    _set(message, "__pydantic_fields_set__", _FIELDS[stored["type"]].copy())
-    _set(message, "__pydantic_private__", None)
-    return message, _encode(fields)
+    _set_extra(message, {})
+    _set_names(message, names.copy())
+    _set_private(message, None)
+    return message
 
 
 def _is_json(value: object, depth: int = 0) -> bool:

@@ -3,10 +3,13 @@
 import base64
 import copy
 import dataclasses
+import functools
 import hashlib
 import zlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import compress, count, repeat
+from operator import not_
 from typing import Any
 
 import msgspec
@@ -15,10 +18,9 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Send
 from msgspec import Raw
 
-from chatkeep.client.requests import decode_answer
 from chatkeep.langgraph import messages
-from chatkeep.langgraph.messages import is_message
-from chatkeep.model.checkpoints import FIRST_PROVISIONAL, Hole, NewPiece, Value, from_runs, to_runs
+from chatkeep.langgraph.messages import StoredPiece, is_message
+from chatkeep.model.checkpoints import FIRST_PROVISIONAL, Checkpoints, Hole, NewPiece, Value, from_runs, to_runs
 
 # The numbers of the pieces that a thread is known to have. A key is made from a hash, so it holds no text.
 Known = dict[Hashable, int]
@@ -26,7 +28,7 @@ Path = list[str | int]
 
 _LARGEST_INLINE_BYTES = 256
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
-_decode_pieces = msgspec.json.Decoder(list[messages.StoredPiece], float_hook=float).decode
+_decode_pieces = msgspec.json.Decoder(list[StoredPiece], float_hook=float).decode
 
 
 class Packer:
@@ -89,13 +91,17 @@ class Packer:
         }
 
     def _hollow_list(self, items: Sequence[Any], path: Path, in_model: bool) -> Any:
-        if _SCALARS.issuperset(map(type, items)):
+        kinds = set(map(type, items))
+        if kinds <= _SCALARS:
             return items
+        if kinds <= messages.PLAIN_CLASSES:
+            self._cut(list(items), path, 0)
+            return []
         holes_before = len(self._holes)
         rest: list[Any] = []
         run: list[Any] = []
         for item in items:
-            if type(item) in messages.PLAIN_CLASSES or is_message(item):
+            if is_message(item):
                 run.append(item)
                 continue
             self._cut(run, path, len(rest))
@@ -107,21 +113,19 @@ class Packer:
     def _cut(self, run: list[Any], path: Path, index: int | None) -> None:
         if not run:
             return
-        numbers, roles = [], {}
+        roles = {}
+        if self._is_input:
+            for place, message in enumerate(run):
+                if expanded := messages.expand_shorthand(message):
+                    roles[place], run[place] = message["role"], expanded
+        numbers = list(map(self._known.get, messages.quick_keys(run), repeat(0)))
         repeats: Counter[Hashable] = Counter()
-        known = self._known
-        for place, message in enumerate(run):
-            if self._is_input and (expanded := messages.expand_shorthand(message)):
-                roles[place], message = message["role"], expanded
-            quick = messages.quick_form(message)
-            if quick and type(quick[0]) is str and (number := known.get((quick[0], hash(quick[1])))):
-                numbers.append(number)
-            else:
-                numbers.append(self._number_of(message, quick, repeats))
+        for place in compress(count(), map(not_, numbers)):
+            numbers[place] = self._number_of(run[place], repeats)
         self._holes.append(Hole(path, index, to_runs(numbers), roles))
 
-    def _number_of(self, message: Any, quick: tuple[object, bytes] | None, repeats: Counter[Hashable]) -> int:
-        form = messages.form_of(message, quick, self._serde)
+    def _number_of(self, message: Any, repeats: Counter[Hashable]) -> int:
+        form = messages.form_of(message, messages.quick_form(message), self._serde)
         key, occurrence = _key_of(form.id, form.content, repeats)
         return self._find(key) or self._add(key, messages.to_piece(message, form, occurrence))
 
@@ -137,15 +141,39 @@ class Packer:
 class Unpacker:
     """Unpacks the values of one answer, and notes which pieces the thread has."""
 
-    def __init__(self, serde: SerializerProtocol, pieces: dict[int, Raw]) -> None:
-        self.known: Known = {}
+    def __init__(self, serde: SerializerProtocol, loaded: Checkpoints) -> None:
         self._serde = serde
-        self._pieces = pieces
+        self._joined = loaded.pieces
+        self._numbers: list[int] = msgspec.json.decode(loaded.numbers)
+        pieces = _decode_pieces(loaded.pieces)
+        built = list(map(messages.from_piece, pieces, repeat(serde)))
+        keys = messages.quick_keys(built)
+        # The content of the messages whose keys depend on their lists, or on the serializer.
+        self._irregular: dict[int, bytes] = {}
+        if not all(keys) or messages.has_exact_forms(pieces):
+            for at, piece in enumerate(pieces):
+                if form := messages.exact_form(piece) or (None if keys[at] else messages.quick_form(built[at])):
+                    self._irregular[self._numbers[at]], keys[at] = form[1], None
+        self._unused = dict(zip(self._numbers, built, strict=True))
+        self.known: Known = dict(zip(keys, self._numbers, strict=True))
+        self.known.pop(None, None)
+
+    @functools.cached_property
+    def _undecoded(self) -> dict[int, Raw]:
+        return dict(zip(self._numbers, msgspec.json.decode(self._joined, type=list[Raw]), strict=True))
+
+    def _take(self, number: int) -> Any:
+        """Two values may hold one piece, and each gets objects of its own. None: its message was deleted."""
+        if number in self._unused:
+            return self._unused.pop(number)
+        if number in self._undecoded:
+            return messages.from_piece(_decode_pieces(b"[%b]" % self._undecoded[number])[0], self._serde)
+        return None
 
     def unpack(self, packed: Value) -> Any:
         data = packed.data
         if packed.blob:
-            data = zlib.decompress(base64.b64decode(decode_answer(self._pieces[packed.blob])["message"]))
+            data = zlib.decompress(base64.b64decode(self._take(packed.blob)))
             self.known[hashlib.sha256(data).hexdigest()[:32]] = packed.blob
         top = [self._serde.loads_typed((packed.type, data))]
         # Paths count places in the hollow lists, so all are followed before any list is filled.
@@ -160,18 +188,17 @@ class Unpacker:
 
     def _messages_of(self, hole: Hole) -> list[Any]:
         numbers = from_runs(hole.runs)
-        places = [place for place, number in enumerate(numbers) if number in self._pieces]
-        stored = _decode_pieces(b"[%b]" % b",".join([self._pieces[numbers[place]] for place in places]))
-        found = []
-        repeats: Counter[Hashable] = Counter()
-        for place, piece in zip(places, stored, strict=True):
-            message, content = messages.from_piece(piece, self._serde)
-            message_id = message.get("id") if type(message) is dict else message.id
-            self.known.setdefault(_key_of(message_id, content, repeats)[0], numbers[place])
-            if hole.roles and place in hole.roles:
-                message = {"role": hole.roles[place], "content": message.content, "id": message.id}
-            found.append(message)
-        return found
+        found = list(map(self._take, numbers))
+        if self._irregular:
+            repeats: Counter[Hashable] = Counter()
+            for number, message in zip(numbers, found, strict=True):
+                if content := self._irregular.get(number):
+                    message_id = message.get("id") if type(message) is dict else message.id
+                    self.known.setdefault(_key_of(message_id, content, repeats)[0], number)
+        for place, role in hole.roles.items():
+            if 0 <= place < len(found) and (message := found[place]) is not None:
+                found[place] = {"role": role, "content": message.content, "id": message.id}
+        return [message for message in found if message is not None]
 
 
 def _key_of(message_id: object, content: bytes, repeats: Counter[Hashable]) -> tuple[Hashable, int]:

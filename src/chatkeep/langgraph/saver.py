@@ -29,7 +29,7 @@ from chatkeep.langgraph import moving
 from chatkeep.langgraph.metadata import metadata_to_keep
 from chatkeep.langgraph.packing import Packer, Unpacker
 from chatkeep.langgraph.serializer import DataOnlySerializer
-from chatkeep.langgraph.threads import Threads
+from chatkeep.langgraph.threads import Start, Threads
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.checkpoints import (
     CheckpointHeader,
@@ -91,10 +91,10 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         starts_run = not namespace and _run_key(config) is not None
         loaded = await self._load(config)
         if starts_run:
-            self._threads.begin_run((caller.user, thread_id), _run_key(config), loaded.epoch if loaded else None)
+            self._threads.begin_run((caller.user, thread_id), _run_key(config), loaded)
         if loaded is None:
             return None
-        unpacker = Unpacker(self.serde, loaded.pieces)
+        unpacker = Unpacker(self.serde, loaded)
         found = None
         for stored in loaded.checkpoints:
             values = {channel: unpacker.unpack(value) for channel, value in stored.state.values.items()}
@@ -156,7 +156,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         caller, thread_id, namespace = self._locate(config)
         checkpoint_id = config["configurable"]["checkpoint_id"]
 
-        def build(packer: Packer) -> CheckpointUpdate:
+        def build(packer: Packer, _: Start | None) -> CheckpointUpdate:
             packed = [
                 Write(
                     task_id, task_path, WRITES_IDX_MAP.get(channel, index), channel, packer.pack(value, is_input=True)
@@ -174,7 +174,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         if channels and (
             loaded := await self._load(config, history_of={str(at): name for at, name in enumerate(channels)})
         ):
-            unpacker = Unpacker(self.serde, loaded.pieces)
+            unpacker = Unpacker(self.serde, loaded)
             for ancestor in reversed(loaded.checkpoints):
                 for channel, seed in ancestor.state.values.items():
                     histories[channel]["seed"] = unpacker.unpack(seed)
@@ -295,12 +295,17 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         frame = {name: value for name, value in checkpoint.items() if name not in ("id", "channel_values")}
         created_at = datetime.fromisoformat(checkpoint["ts"])
 
-        def build(packer: Packer) -> CheckpointUpdate:
+        def build(packer: Packer, start: Start | None) -> CheckpointUpdate:
+            # No node has run yet, so none can have changed a message in place.
+            is_untouched = metadata.get("source") == "input" and start and start.checkpoint_id == parent_id
+            as_loaded = start.lists if start and is_untouched else {}
             state = State(
                 Value(*self.serde.dumps_typed(frame)),
                 Value(*self.serde.dumps_typed(kept)),
                 {
-                    name: packer.pack(value, is_input=name == START)
+                    name: as_loaded[name]
+                    if name in as_loaded and name not in new_versions
+                    else packer.pack(value, is_input=name == START)
                     for name, value in checkpoint["channel_values"].items()
                 },
                 [*metadata.get("counters_since_delta_snapshot", ())],

@@ -11,6 +11,7 @@ import pydantic
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 _Name = tuple[str, str]
+EMPTY_LIST = ("msgpack", msgspec.msgpack.encode([]))  # All that is left of a list of messages.
 
 
 class DataOnlySerializer(JsonPlusSerializer):
@@ -20,6 +21,8 @@ class DataOnlySerializer(JsonPlusSerializer):
         super().__init__(allowed_msgpack_modules=None)
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        if data == EMPTY_LIST:
+            return []
         if data[0] != "msgpack" or not (names := _data_classes_in(data[1])):
             return super().loads_typed(data)
         return _allowing(names | frozenset(self._allowed_msgpack_modules or ())).loads_typed(data)  # type: ignore[arg-type]

@@ -5,6 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -12,8 +13,9 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from chatkeep.api import checkpoints
 from chatkeep.client.caller import Caller
 from chatkeep.langgraph.packing import Known, Packer
+from chatkeep.langgraph.serializer import EMPTY_LIST
 from chatkeep.model import limits
-from chatkeep.model.checkpoints import CheckpointUpdate, Epoch, NewPiece, Numbered
+from chatkeep.model.checkpoints import Checkpoints, CheckpointUpdate, Epoch, NewPiece, Numbered, Value
 from chatkeep.model.errors import Gone, StalePieces
 
 _log = logging.getLogger("chatkeep")
@@ -26,11 +28,20 @@ _BYTES_PER_REQUEST = 12 * limits.MIB
 ThreadKey = tuple[str | None, str]  # A user, and a thread's id.
 
 
+class Start(NamedTuple):
+    """The checkpoint that a run began from, with those of its values that are nothing but a list of messages."""
+
+    epoch: Epoch
+    checkpoint_id: str
+    lists: dict[str, Value]
+
+
 @dataclass(slots=True)
 class Run:
     """A run writes only to the session that it began in, even if a new thread has since taken the id."""
 
     session: int | None
+    start: Start | None = None
     is_dropped: bool = False
 
 
@@ -65,10 +76,16 @@ class Threads:
     def knows(self, thread: ThreadKey, epoch: Epoch) -> bool:
         return self._epochs.get(thread) == epoch and (thread, epoch) in self._known
 
-    def begin_run(self, thread: ThreadKey, run_key: Hashable, epoch: Epoch | None) -> None:
+    def begin_run(self, thread: ThreadKey, run_key: Hashable, loaded: Checkpoints | None) -> None:
+        run = Run(None)
+        if loaded is not None:
+            run.session = loaded.epoch.session
+            for first in loaded.checkpoints:
+                lists = {name: one for name, one in first.state.values.items() if (one.type, one.data) == EMPTY_LIST}
+                run.start = Start(loaded.epoch, first.id, lists)
         with self._lock:
             self._runs.pop((thread, run_key), None)
-            self._runs[thread, run_key] = Run(epoch.session if epoch else None)
+            self._runs[thread, run_key] = run
             if len(self._runs) > _MOST_RUNS:
                 self._runs.popitem(last=False)
 
@@ -77,7 +94,7 @@ class Threads:
         caller: Caller,
         thread_id: str,
         serde: SerializerProtocol,
-        build: Callable[[Packer], CheckpointUpdate],
+        build: Callable[[Packer, Start | None], CheckpointUpdate],
         *,
         run_key: Hashable,
         starts_thread: bool,
@@ -88,7 +105,7 @@ class Threads:
         while not run.is_dropped:
             epoch = self._epoch_for(thread, run)
             packer = Packer(serde, self._known.get((thread, epoch), {}) if epoch else {})
-            update = build(packer)
+            update = build(packer, run.start if run.start and run.start.epoch == epoch else None)
             update.epoch, update.pieces = epoch, _first_batch(packer.pieces)
             is_whole = len(update.pieces) == len(packer.pieces)
             try:

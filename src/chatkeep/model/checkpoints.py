@@ -32,8 +32,14 @@ Runs = Annotated[
 ]
 
 
-def to_runs(numbers: Iterable[int]) -> Runs:
-    return join_runs(zip(numbers, repeat(1)))
+def to_runs(numbers: list[int]) -> Runs:
+    if numbers and numbers == list(range(numbers[0], numbers[0] + len(numbers))):
+        return [(numbers[0], len(numbers))]
+    if len(numbers) < 32:
+        return join_runs(zip(numbers, repeat(1)))
+    # A long list is nearly always a few long runs, which halving finds without a step for each number.
+    halves = (numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :])
+    return join_runs((run.start, len(run)) for half in halves for run in to_ranges(to_runs(half)))
 
 
 def join_runs(spans: Iterable[tuple[int, int]]) -> Runs:
@@ -79,7 +85,10 @@ class Value(Struct, array_like=True):
     blob: int = 0
 
     def message_numbers(self) -> list[int]:
-        return [number for hole in self.holes for number in from_runs(hole.runs)]
+        return list(chain.from_iterable(self.message_ranges()))
+
+    def message_ranges(self) -> list[range]:
+        return [numbers for hole in self.holes for numbers in to_ranges(hole.runs)]
 
     def piece_numbers(self) -> list[int]:
         return self.message_numbers() + ([self.blob] if self.blob else [])
@@ -184,12 +193,17 @@ class Checkpoint(Struct):
     writes: list[Write]
 
 
+def _array_of(kind: str) -> dict[str, object]:
+    return {"type": "array", "items": {"type": kind}}
+
+
 class Checkpoints(Struct):
     """Checkpoints with the pieces that they hold. Those of deleted messages are left out."""
 
     epoch: Epoch
     checkpoints: list[Checkpoint]
-    pieces: Annotated[dict[int, Raw], Meta(description="By number, objects with `message` and `format`.")]
+    numbers: Annotated[Raw, Meta(description="Those of `pieces`.", extra_json_schema=_array_of("integer"))]
+    pieces: Annotated[Raw, Meta(description="Each has `message` and `format`.", extra_json_schema=_array_of("object"))]
 
 
 class CheckpointQuery(Struct, forbid_unknown_fields=True):

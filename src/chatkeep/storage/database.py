@@ -5,12 +5,12 @@ forms that SQLite lacks: `$1`, `= ANY($1)`, `BYTEA`, `strpos` and row locks.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from chatkeep.model.errors import DiskFull
+from chatkeep.model.errors import DiskFull, Unavailable
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -24,8 +24,20 @@ class Transaction(Protocol):
 
     async def fetch_one(self, sql: str, *args: object) -> Row | None: ...
 
+    async def fetch_each(self, sql: str, *args: object, keys: Iterable[object]) -> Sequence[Row]:
+        """Run a query with each of `keys` as its last parameter, in one round trip.
+
+        For the last column of an index: given `= ANY`, PostgreSQL may read all the rows that the other columns match.
+        """
+
     async def execute(self, sql: str, *args: object) -> int:
         """Return how many rows the statement changed."""
+
+    async def apply(self, sql: str, *args: object) -> None:
+        """Make a change whose outcome is not needed. It may wait, and fail, until the next statement or the commit.
+
+        Changes to different tables may be made in any order, so a lock that guards them has to be held already.
+        """
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None: ...
 
@@ -109,3 +121,7 @@ class Database(ABC):
 
 def disk_full() -> DiskFull:
     return DiskFull("The store's disk is full, so nothing was stored. Free some space and retry.", None, 30)
+
+
+def store_closed() -> Unavailable:
+    return Unavailable("The store is closed.")

@@ -34,7 +34,7 @@ async def copy_thread(
         shift = made.origin - source.origin
         for table, (plain, positions) in _COLUMNS.items():
             moved = "".join(f", {column} + $4" for column in positions)
-            await tx.execute(
+            await tx.apply(
                 f"INSERT INTO {table} (owner, session, {', '.join([plain, *positions])}) "
                 f"SELECT owner, $3, {plain}{moved} FROM {table} WHERE owner = $1 AND session = $2",
                 source.owner,

@@ -16,13 +16,14 @@ from chatkeep.history.checkpoints.pieces import PIECE_JSON, REPEAT_MARK, select_
 from chatkeep.history.checkpoints.rows import Thread, writes_of
 from chatkeep.history.rows import save_branch
 from chatkeep.history.summaries import forget_summary_of
-from chatkeep.history.tree import Node, fetch_entries, move_head, replace_message, trace_branch
+from chatkeep.history.tree import Node, fetch_entries, move_head, replace_message, select_by_id, trace_branch
 from chatkeep.model import limits, times
 from chatkeep.model.checkpoints import OCCURRENCE_MARK, NewCheckpoint, Piece, State
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.storage import Transaction
 
+_FEW_MESSAGES = 8
 _MANY_MESSAGES = 200
 _LEAST_COST_OF_REPEAT = limits.BODY_BYTES // limits.MESSAGES_PER_APPEND
 
@@ -39,6 +40,7 @@ class _Piece(NamedTuple):
     is_anonymous: bool
     held_by: int | None
     is_live: bool
+    body: bytes | None  # If it came with the row.
 
 
 class _Placed(NamedTuple):
@@ -59,7 +61,8 @@ async def follow(tx: Transaction, thread: Thread, new: NewCheckpoint, state: Sta
     if len(arrivals) > _MANY_MESSAGES:
         tx.expect_long_work()
     if arrivals:
-        columns = "position, message_id, is_anonymous, held_by, body IS NOT NULL OR held_by IS NOT NULL"
+        body = "body" if len(arrivals) <= _FEW_MESSAGES else "NULL"
+        columns = f"position, message_id, is_anonymous, held_by, body IS NOT NULL OR held_by IS NOT NULL, {body}"
         rows = await select_pieces(tx, session, columns, {number for number, _ in arrivals})
         pieces = {row[0] - session.origin: _Piece(*row) for row in rows}
         # A parent that is gone may have held these messages long before this checkpoint.
@@ -148,13 +151,8 @@ class _Follower:
         self._repeated_bytes = 0
 
     async def look_up(self, ids: list[str]) -> None:
-        rows = await self._tx.fetch(
-            "SELECT id, position, parent, place IS NOT NULL, role IS NOT NULL FROM messages "
-            "WHERE owner = $1 AND session = $2 AND id = ANY($3)",
-            self._session.owner,
-            self._session.number,
-            ids,
-        )
+        columns = "id, position, parent, place IS NOT NULL, role IS NOT NULL"
+        rows = await select_by_id(self._tx, self._session, columns, ids)
         self._entries.update((row[0], _Placed(*row[1:])) for row in rows)
 
     async def place(self, piece: _Piece, is_added: bool) -> None:
@@ -222,7 +220,8 @@ class _Follower:
     async def _draft(self, piece: _Piece, entry_id: str) -> Draft | None:
         """None for a piece that is no message: a graph may keep anything in its list."""
         sql = f"SELECT {PIECE_JSON} FROM pieces WHERE owner = $1 AND position = $2"
-        stored = msgspec.json.decode((await self._tx.fetch(sql, self._session.owner, piece.position))[0][0], type=Piece)
+        body = piece.body or (await self._tx.fetch(sql, self._session.owner, piece.position))[0][0]
+        stored = msgspec.json.decode(body, type=Piece)
         if piece.position in self._drafted:  # Naming a piece again takes a few bytes, and copying it takes far more.
             self._repeated_bytes += max(len(stored.message), _LEAST_COST_OF_REPEAT)
             if self._repeated_bytes > limits.BODY_BYTES:

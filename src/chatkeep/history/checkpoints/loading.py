@@ -42,7 +42,7 @@ async def load_checkpoints(db: Database, owner: Owner, session_id: str, query: C
         elif found:
             found[0].writes = (await writes_of(tx, thread, query.namespace, [found[0].id]))[found[0].id]
         values = [value for one in found for value in (*one.state.values.values(), *(w.value for w in one.writes))]
-        return Checkpoints(thread.epoch, found, await load_pieces(tx, thread.session, values))
+        return Checkpoints(thread.epoch, found, *await load_pieces(tx, thread.session, values))
 
 
 async def load_ancestors(

@@ -5,7 +5,7 @@ alone. A piece with neither is of a deleted message, and checkpoints read as if 
 """
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 from msgspec import Raw
@@ -13,6 +13,7 @@ from msgspec import Raw
 from chatkeep.formats.drafts import check_message_size
 from chatkeep.history.checkpoints.rows import FIRST_OTHER_NUMBER, Thread
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
+from chatkeep.history.tree import select_by_id
 from chatkeep.model import limits
 from chatkeep.model.checkpoints import FIRST_PROVISIONAL, NewPiece, Piece, Runs, Value, join_runs, to_ranges
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
@@ -34,19 +35,17 @@ async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece])
     session = thread.session
     if sum(len(piece.message) for piece in new) > LONG_WORK_BYTES:
         tx.expect_long_work()
-    ids = list({piece.id for piece in new})
-    of_ids = "WHERE owner = $1 AND session = $2 AND {} = ANY($3)"
-    stored = await tx.fetch(
+    ids = [piece.id for piece in new]
+    stored = await tx.fetch_each(
         "SELECT message_id, digest, position, body IS NULL AND held_by IS NULL "
-        f"FROM pieces {of_ids.format('message_id')}",
+        "FROM pieces WHERE owner = $1 AND session = $2 AND message_id = $3",
         *thread.key,
-        ids,
+        keys=ids,
     )
     numbers = {(row[0], row[1], bool(row[3])): row[2] - session.origin for row in stored}
     deleted_ids: set[str] = set()
     if session.message_count < session.last_seq:
-        sql = f"SELECT id FROM messages {of_ids.format('id')} AND role IS NULL"
-        deleted_ids = {message_id for (message_id,) in await tx.fetch(sql, *thread.key, ids)}
+        deleted_ids = {id_ for id_, role in await select_by_id(tx, session, "id, role", ids) if role is None}
     rows: list[Row] = []
     answer = []
     for index, piece in enumerate(new):
@@ -102,31 +101,45 @@ def renumber(value: Value, thread: Thread, given: Sequence[int]) -> Value:
     return Value(value.type, value.data, holes, value.blob and final(value.blob))
 
 
-async def load_pieces(tx: Transaction, session: SessionRow, values: Iterable[Value]) -> dict[int, Raw]:
-    numbers = {number for value in values for number in value.piece_numbers()}
-    if not numbers:
-        return {}
-    if max(numbers) > FIRST_OTHER_NUMBER or session.bytes_at_most(len(numbers)) > LONG_WORK_BYTES:
+async def load_pieces(tx: Transaction, session: SessionRow, values: Sequence[Value]) -> tuple[Raw, Raw]:
+    """Two JSON arrays: the numbers of those of the values' pieces that are live, and the pieces in that order."""
+    spans = [numbers for value in values for numbers in value.message_ranges()]
+    spans += [range(value.blob, value.blob + 1) for value in values if value.blob]
+    if not spans:
+        return Raw(b"[]"), Raw(b"[]")
+    longest = max(spans, key=len)  # Reading it as a range is far quicker than looking up each of its numbers.
+    others = {number for span in spans if span is not longest for number in span if number not in longest}
+    has_large_values = max(span.start for span in spans) > FIRST_OTHER_NUMBER
+    if has_large_values or session.bytes_at_most(len(longest) + len(others)) > LONG_WORK_BYTES:
         tx.expect_long_work()
-    rows = await select_pieces(tx, session, f"position - $3, {PIECE_JSON}", numbers, session.origin)
-    return {number: Raw(stored) for number, stored in rows if stored is not None}
+    live = (
+        f"SELECT position - $2 AS number, {PIECE_JSON} AS piece FROM pieces "
+        "WHERE owner = $1 AND (body IS NOT NULL OR held_by IS NOT NULL)"
+    )
+    [(numbers, pieces)] = await tx.fetch(
+        "SELECT string_agg(CAST(number AS TEXT), ','), CAST(string_agg(piece, ',') AS BYTEA) FROM "
+        f"({live} AND position >= $2 + $3 AND position < $2 + $4 UNION ALL {live} AND position = ANY($5)) AS found",
+        session.owner,
+        session.origin,
+        longest.start,
+        longest.stop,
+        [session.origin + number for number in others],
+    )
+    return Raw(f"[{numbers or ''}]"), Raw(b"".join((b"[", pieces or b"", b"]")))
 
 
-async def select_pieces(
-    tx: Transaction, session: SessionRow, columns: str, numbers: Collection[int], *args: object
-) -> Sequence[Row]:
+async def select_pieces(tx: Transaction, session: SessionRow, columns: str, numbers: Collection[int]) -> Sequence[Row]:
     origin = session.origin
     return await tx.fetch(
         f"SELECT {columns} FROM pieces WHERE owner = $1 AND position = ANY($2)",
         session.owner,
         [origin + number for number in numbers],
-        *args,
     )
 
 
 async def forget_message(tx: Transaction, session: SessionRow, entry_id: str) -> None:
     """Take every version of a message out of every checkpoint."""
-    await tx.execute(
+    await tx.apply(
         "UPDATE pieces SET body = NULL, held_by = NULL, digest = $4 "
         "WHERE owner = $1 AND session = $2 AND message_id = ANY($3)",
         session.owner,

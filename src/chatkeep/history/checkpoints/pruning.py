@@ -89,8 +89,8 @@ async def _drop_unneeded(tx: Transaction, thread: Thread, namespace: str) -> Non
                 visited.add(at)
                 at = None if channel in held[at] else parents[at]
         unneeded -= visited
-    await tx.execute(f"DELETE FROM checkpoints WHERE {IN_NAMESPACE} AND id = ANY($4)", *place, list(unneeded))
-    await tx.execute(
+    await tx.apply(f"DELETE FROM checkpoints WHERE {IN_NAMESPACE} AND id = ANY($4)", *place, list(unneeded))
+    await tx.apply(
         f"DELETE FROM checkpoint_writes WHERE {IN_NAMESPACE} AND checkpoint_id = ANY($4)", *place, list(unneeded)
     )
 
@@ -104,6 +104,6 @@ async def _sweep_pieces(tx: Transaction, thread: Thread) -> None:
         used.update(*(write.value.piece_numbers() for write in unpack_writes(packed, "")))
     loose = await tx.fetch(f"SELECT position FROM pieces WHERE {_OF_THREAD} AND held_by IS NULL", *thread.key)
     if unused := [position for (position,) in loose if position - thread.session.origin not in used]:
-        await tx.execute("DELETE FROM pieces WHERE owner = $1 AND position = ANY($2)", thread.session.owner, unused)
+        await tx.apply("DELETE FROM pieces WHERE owner = $1 AND position = ANY($2)", thread.session.owner, unused)
         thread.sweeps += 1
         await save_thread(tx, thread)

@@ -48,8 +48,8 @@ async def load_thread(tx: Transaction, session: SessionRow) -> Thread:
 
 async def save_thread(tx: Transaction, thread: Thread) -> None:
     if not thread.session.has_checkpoints:
-        await tx.execute("UPDATE sessions SET has_checkpoints = TRUE WHERE owner = $1 AND number = $2", *thread.key)
-    await tx.execute(
+        await tx.apply("UPDATE sessions SET has_checkpoints = TRUE WHERE owner = $1 AND number = $2", *thread.key)
+    await tx.apply(
         "INSERT INTO threads (owner, session, last_message_piece, last_other_piece, sweeps, synced) "
         "VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (session) DO UPDATE "
         "SET last_message_piece = $3, last_other_piece = $4, sweeps = $5, synced = $6",
@@ -61,14 +61,13 @@ async def save_thread(tx: Transaction, thread: Thread) -> None:
 async def writes_of(tx: Transaction, thread: Thread, namespace: str, ids: Sequence[str]) -> dict[str, list[Write]]:
     """By checkpoint, in the order that LangGraph applies them."""
     found: dict[str, list[Write]] = {checkpoint_id: [] for checkpoint_id in ids}
+    select = f"SELECT checkpoint_id, task_id, writes FROM checkpoint_writes WHERE {IN_NAMESPACE} AND checkpoint_id"
+    # Ids rise with time, so few others lie between those of one checkpoint's nearest ancestors.
     for checkpoint_id, task_id, packed in await tx.fetch(
-        f"SELECT checkpoint_id, task_id, writes FROM checkpoint_writes "
-        f"WHERE {IN_NAMESPACE} AND checkpoint_id = ANY($4)",
-        *thread.key,
-        namespace,
-        list(ids),
+        f"{select} >= $4 AND checkpoint_id <= $5", *thread.key, namespace, min(ids, default=""), max(ids, default="")
     ):
-        found[checkpoint_id] += unpack_writes(packed, task_id)
+        if checkpoint_id in found:
+            found[checkpoint_id] += unpack_writes(packed, task_id)
     for writes in found.values():
         writes.sort(key=lambda write: (write.task_path, write.task_id, write.index))
     return found

@@ -61,15 +61,15 @@ async def _save_checkpoint(
     tx: Transaction, thread: Thread, update: CheckpointUpdate, new: NewCheckpoint, state: State
 ) -> None:
     session, place = thread.session, (*thread.key, update.namespace)
-    rows = await tx.fetch(
-        f"SELECT id, tip_seq, state FROM checkpoints WHERE {IN_NAMESPACE} AND id = ANY($4)",
+    rows = await tx.fetch_each(
+        f"SELECT id, tip_seq, state FROM checkpoints WHERE {IN_NAMESPACE} AND id = $4",
         *place,
-        [update.checkpoint_id, new.parent_id or update.checkpoint_id],
+        keys=[update.checkpoint_id, new.parent_id or update.checkpoint_id],
     )
     stored = {row[0]: row for row in rows}
     if update.checkpoint_id in stored:
         sql = f"UPDATE checkpoints SET state = $5 WHERE {IN_NAMESPACE} AND id = $4"
-        await tx.execute(sql, *place, update.checkpoint_id, pack(state))
+        await tx.apply(sql, *place, update.checkpoint_id, pack(state))
         return
     parent = stored.get(new.parent_id)
     if parent is None and new.parent_id is not None and new.needs_parent:
@@ -77,7 +77,7 @@ async def _save_checkpoint(
     if not update.namespace:  # A subgraph's messages reach the transcript when the graph takes them.
         await follow(tx, thread, new, state, Parent(parent[0], parent[1], unpack_state(parent[2])) if parent else None)
         thread.synced = update.checkpoint_id
-    await tx.execute(
+    await tx.apply(
         "INSERT INTO checkpoints (owner, session, namespace, id, parent_id, run_id, tip_seq, is_hidden, state) "
         "VALUES ($1, $2, $3, $4, $5, $6, $7, FALSE, $8)",
         *place,
@@ -103,7 +103,7 @@ async def _save_writes(
         return
     [(packed,)] = await tx.fetch(f"SELECT writes FROM checkpoint_writes WHERE {of_task}", *task)
     merged = _merged(unpack_writes(packed, task_id), new)
-    await tx.execute(f"UPDATE checkpoint_writes SET writes = $6 WHERE {of_task}", *task, merged)
+    await tx.apply(f"UPDATE checkpoint_writes SET writes = $6 WHERE {of_task}", *task, merged)
 
 
 def _merged(stored: list[Write], new: list[Write]) -> bytes:

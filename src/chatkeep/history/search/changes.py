@@ -41,13 +41,11 @@ async def note_new_title(tx: Transaction, session: SessionRow) -> None:
 
 
 async def _update(tx: Transaction, session: SessionRow, assignment: str) -> None:
-    await tx.execute(
-        f"UPDATE sessions SET {assignment} WHERE owner = $1 AND number = $2", session.owner, session.number
-    )
+    await tx.apply(f"UPDATE sessions SET {assignment} WHERE owner = $1 AND number = $2", session.owner, session.number)
 
 
 async def _flag(tx: Transaction, session: SessionRow, state: State, spans: str, *args: object) -> None:
-    await tx.execute(
+    await tx.apply(
         "UPDATE search_segments SET state = $3 WHERE owner + 0 = $1 AND state < $3 "
         f"AND id IN (SELECT segment FROM search_spans WHERE session = $2 {spans})",
         session.owner,
@@ -66,4 +64,4 @@ async def drop_leftovers(db: Database) -> None:
 
 async def _strip(tx: Transaction, segment: int) -> None:
     await tx.execute(f"UPDATE search_segments SET state = {State.BARE:d} WHERE id = $1", segment)
-    await tx.execute("DELETE FROM search_pages WHERE segment = $1", segment)
+    await tx.apply("DELETE FROM search_pages WHERE segment = $1", segment)

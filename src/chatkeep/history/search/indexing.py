@@ -171,7 +171,7 @@ class _Batch:
                 [(owner_id, segment, number, *seqs) for number, seqs in self._spans().items() if number in now],
             )
         if titles:
-            await tx.execute(
+            await tx.apply(
                 "UPDATE sessions SET title_segment = CASE WHEN title IS NOT NULL THEN CAST($3 AS BIGINT) END "
                 "WHERE owner + 0 = $1 AND number = ANY($2)",
                 *(owner_id, list(titles), segment),

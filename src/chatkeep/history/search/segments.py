@@ -139,9 +139,9 @@ async def insert_segment(
 async def delete_segment(tx: Transaction, owner_id: int, segment: int) -> bool:
     """Return whether it was still there."""
     was_there = await tx.execute("DELETE FROM search_segments WHERE owner = $1 AND id = $2", owner_id, segment)
-    await tx.execute("DELETE FROM search_pages WHERE owner = $1 AND segment = $2", owner_id, segment)
+    await tx.apply("DELETE FROM search_pages WHERE owner = $1 AND segment = $2", owner_id, segment)
     rows = (_key_row(segment, 0), _key_row(segment + 1, 0))
-    await tx.execute("DELETE FROM search_keys WHERE owner = $1 AND id >= $2 AND id < $3", owner_id, *rows)
+    await tx.apply("DELETE FROM search_keys WHERE owner = $1 AND id >= $2 AND id < $3", owner_id, *rows)
     return bool(was_there)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import errno
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -69,9 +69,16 @@ class Connection:
         rows = await self.fetch(sql, *args)
         return rows[0] if rows else None
 
+    async def fetch_each(self, sql: str, *args: object, keys: Iterable[object]) -> Sequence[Row]:
+        rows = [(*args, key) for key in dict.fromkeys(keys)]
+        return await self.in_thread(self._run_many, sql, rows) if self.is_slow else self._run_many(sql, rows)
+
     async def execute(self, sql: str, *args: object) -> int:
         await self.fetch(sql, *args)
         return self.raw.changes()
+
+    async def apply(self, sql: str, *args: object) -> None:
+        await self.fetch(sql, *args)
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         if self.is_slow:
@@ -97,9 +104,9 @@ class Connection:
         except apsw.Error as error:
             raise self.explain(error) from error
 
-    def _run_many(self, sql: str, rows: Sequence[Row]) -> None:
+    def _run_many(self, sql: str, rows: Sequence[Row]) -> Sequence[Row]:
         try:
-            self.raw.executemany(_translate(sql)[0], rows)
+            return self.raw.executemany(_translate(sql)[0], rows).fetchall()
         except apsw.Error as error:
             raise self.explain(error) from error
 
@@ -123,7 +130,3 @@ class Connection:
 
 class StoreLocked(Unavailable):
     pass
-
-
-def store_closed() -> Unavailable:
-    return Unavailable("The store is closed.")

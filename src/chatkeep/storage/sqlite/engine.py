@@ -11,9 +11,9 @@ from typing import ClassVar, Self, TypeVar
 import apsw
 
 from chatkeep.model.errors import Overloaded, StoreError
-from chatkeep.storage.database import MAX_WAIT_SECONDS, Database, Row, Transaction, Write
+from chatkeep.storage.database import MAX_WAIT_SECONDS, Database, Row, Transaction, Write, store_closed
 from chatkeep.storage.schema import foreign_tables, missing_store
-from chatkeep.storage.sqlite.connection import Connection, StoreLocked, store_closed
+from chatkeep.storage.sqlite.connection import Connection, StoreLocked
 from chatkeep.storage.sqlite.writer import WriteConnection, Writer
 
 T = TypeVar("T")

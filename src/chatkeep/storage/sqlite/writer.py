@@ -19,8 +19,8 @@ from typing import Any, TypeVar
 import apsw
 
 from chatkeep.model.errors import Unavailable
-from chatkeep.storage.database import MAX_WAIT_SECONDS, Write
-from chatkeep.storage.sqlite.connection import Connection, StoreLocked, store_closed
+from chatkeep.storage.database import MAX_WAIT_SECONDS, Write, store_closed
+from chatkeep.storage.sqlite.connection import Connection, StoreLocked
 
 T = TypeVar("T")
 

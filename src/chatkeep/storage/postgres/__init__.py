@@ -1,0 +1,3 @@
+from chatkeep.storage.postgres.engine import PostgresDatabase
+
+__all__ = ["PostgresDatabase"]

@@ -1,0 +1,100 @@
+"""Connections, lent in the order that they were asked for.
+
+asyncpg's own pool costs as much as a round trip, and cannot pass a connection on with the next transaction begun.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from chatkeep.storage.database import store_closed
+
+_LONGEST_IDLE_SECONDS = 300  # After which a firewall may have dropped it without a word.
+
+
+class Loan(NamedTuple):
+    connection: Any  # None: there is room for a new one.
+    has_begun: bool = False
+
+
+class Waiter(NamedTuple):
+    begin: str | None  # The statement that it will run first.
+    loan: asyncio.Future[Loan]
+
+
+class Pool:
+    def __init__(self, connect: Callable[[], Awaitable[Any]], size: int) -> None:
+        self._connect = connect
+        self._size = size
+        self._lent = 0
+        self._idle: deque[tuple[Any, float]] = deque()
+        self._waiters: deque[Waiter] = deque()
+        self._is_closed = False
+        self._all_back = asyncio.Event()
+
+    async def take(self, begin: str | None) -> Loan:
+        if self._is_closed:
+            raise store_closed()
+        if self._lent < self._size:
+            self._lent += 1
+            loan = Loan(self._take_idle())
+        else:
+            waiter = Waiter(begin, asyncio.get_running_loop().create_future())
+            self._waiters.append(waiter)
+            try:
+                loan = await waiter.loan
+            except asyncio.CancelledError:
+                if waiter.loan.done() and not waiter.loan.cancelled():
+                    self.give_back(waiter.loan.result().connection)
+                raise
+        if loan.connection is not None and not loan.connection.is_closed():
+            return loan
+        try:
+            return Loan(await self._connect())
+        except BaseException:
+            self.give_back(None)
+            raise
+
+    def next_waiter(self) -> Waiter | None:
+        """Whoever takes a waiter from the queue passes it to `give_back`."""
+        while self._waiters:
+            if not (waiter := self._waiters.popleft()).loan.done():
+                return waiter
+        return None
+
+    def give_back(self, connection: Any, heir: Waiter | None = None) -> None:
+        """A transaction that is open on the connection was begun for `heir`."""
+        if connection is not None and connection.is_closed():
+            connection = None
+        has_begun = connection is not None and connection.is_in_transaction()
+        if heir is None or heir.loan.done():
+            if has_begun:
+                connection.terminate()
+                connection, has_begun = None, False
+            heir = self.next_waiter()
+        if heir is not None:
+            heir.loan.set_result(Loan(connection, has_begun))
+            return
+        self._lent -= 1
+        if connection is not None:
+            self._idle.append((connection, time.monotonic()))
+        if self._is_closed and not self._lent:
+            self._all_back.set()
+
+    async def close(self, patience_seconds: float) -> None:
+        self._is_closed = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience_seconds):
+                if self._lent:
+                    await self._all_back.wait()
+                await asyncio.gather(*(connection.close() for connection, _ in self._idle), return_exceptions=True)
+        while self._idle:
+            self._idle.pop()[0].terminate()
+
+    def _take_idle(self) -> Any:
+        while self._idle and time.monotonic() - self._idle[0][1] > _LONGEST_IDLE_SECONDS:
+            self._idle.popleft()[0].terminate()
+        return self._idle.pop()[0] if self._idle else None
