@@ -9,7 +9,7 @@ from chatkeep.model.callers import Scope
 from tests.support.api import assistant, body, checkpoint_update, session_path, user
 
 CANARY = "zqcanary"
-ENDPOINTS = [endpoint for route in create_app().router.routes for endpoint in route.app.endpoints.values()]
+ENDPOINTS = [endpoint for route in create_app().api_routes for endpoint in route.app.endpoints.values()]
 GUARDED = [endpoint for endpoint in ENDPOINTS if endpoint.access is not Access.PUBLIC]
 FOR_ONE_USER = [endpoint for endpoint in ENDPOINTS if isinstance(endpoint.access, Scope)]
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -21,20 +21,22 @@ from chatkeep.server.settings import Settings
 
 class App:
     def __init__(self, location: str, settings: Settings) -> None:
-        self._service = Service(location, settings)
+        self.service = Service(location, settings)
         by_path: dict[str, list[Endpoint]] = {}
         for endpoint in all_endpoints():
             by_path.setdefault(endpoint.path, []).append(endpoint)
-        self.router = Router(
-            [Route(path, Dispatcher(self._service, endpoints)) for path, endpoints in by_path.items()],
-            redirect_slashes=False,
-            default=Dispatcher(self._service, []),
-            lifespan=self.lifespan,
-        )
-        self._entrance: ASGIApp = self.router
+        self.api_routes = [Route(path, Dispatcher(self.service, endpoints)) for path, endpoints in by_path.items()]
+        # A router tries its routes in turn, so each gets only those that a path of its shape could match.
+        router = functools.partial(Router, redirect_slashes=False, default=Dispatcher(self.service, []))
+        self._routers = {
+            shape: router([route for route in self.api_routes if _shape_of(route.path) == shape])
+            for shape in map(_shape_of, by_path)
+        }
+        self._last_router = router(lifespan=self.lifespan)
+        self._entrance: ASGIApp = self._route
         if settings.cors_origins:
             self._entrance = CORSMiddleware(
-                self.router,
+                self._route,
                 allow_origins=[origin.rstrip("/") for origin in settings.cors_origins],
                 allow_methods=["*"],
                 allow_headers=["*"],
@@ -45,20 +47,20 @@ class App:
     def _page(self) -> ASGIApp:
         from chatkeep.server.web.app import page_app  # Loads Jinja2 and the Markdown parser.
 
-        return page_app(self._service)
+        return page_app(self.service)
 
     @contextlib.asynccontextmanager
     async def lifespan(self, host: object = None) -> AsyncIterator[None]:
         """Open the store, and close it afterwards. An app that mounts this one can use it as its own."""
-        await self._service.store()
+        await self.service.store()
         try:
             yield
         finally:
-            await self._service.close()
+            await self.service.close()
 
     def begin_shutdown(self) -> None:
         """End the event streams, which a server would otherwise wait for, and start the turns' last seconds."""
-        self._service.begin_shutdown()
+        self.service.begin_shutdown()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
@@ -73,6 +75,14 @@ class App:
                 await self._page(scope, receive, send)
                 return
         await self._entrance(scope, receive, send)
+
+    def _route(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        shape = _shape_of(scope.get("path", "").removeprefix(scope.get("root_path", "")))
+        return self._routers.get(shape, self._last_router).app(scope, receive, send)
+
+
+def _shape_of(path: str) -> tuple[str, int]:
+    return path[1:].partition("/")[0], path.count("/")
 
 
 def _as_sent(root_path: str, encoded_path: str) -> str:

@@ -18,7 +18,7 @@ from chatkeep.model.errors import ConfigurationError
 from chatkeep.server.app import App
 from chatkeep.server.connections import GuardedProtocol
 from chatkeep.server.settings import Settings
-from chatkeep.server.telemetry import SHARED_METRICS_FOLDER, logging_config
+from chatkeep.server.telemetry import SHARED_METRICS_FOLDER, RequestLines, logging_config
 
 _BACKLOG = 2048
 
@@ -83,5 +83,6 @@ def _make_app(location: str, settings: Settings) -> App:
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_stop_with, args=(parent,), daemon=True).start()
     app = App(location, settings)
+    app.service.telemetry.log_request = RequestLines().add
     gc.freeze()  # What is loaded by now lives for good, so collections need not walk it.
     return app

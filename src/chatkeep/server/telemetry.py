@@ -3,10 +3,13 @@
 Neither holds message text, keys, or anything else that a caller chose: a request is named by its route.
 """
 
+import asyncio
+import contextlib
 import logging
 import os
 import re
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -21,6 +24,8 @@ METRICS_MEDIA_TYPE = prometheus_client.CONTENT_TYPE_LATEST
 
 log = logging.getLogger("chatkeep")
 
+_STANDARD_ERROR = 2
+_LINES_PER_WRITE = 12  # Within 4 KiB, which a pipe takes in one piece, so that workers' lines never mix.
 _BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
@@ -29,11 +34,16 @@ class JsonFormatter(logging.Formatter):
         event = record.getMessage()
         if record.name == "asyncio":  # It goes on to quote a callback's arguments or an exception's message.
             event = re.split(r"[(<\n]", event)[0]
-        line = {"time": times.now(), "level": record.levelname.lower(), "event": event.strip()}
-        line.update(getattr(record, "fields", ()))
+        fields = getattr(record, "fields", {})
         if record.exc_info and (error := record.exc_info[1]):
-            line.update(describe_failure(error))
-        return msgspec.json.encode(line).decode()
+            fields = fields | describe_failure(error)
+        return _to_json(record.levelno, event.strip(), fields).decode()
+
+
+def _to_json(level: int, event: str, fields: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(
+        {"time": times.now(), "level": logging.getLevelName(level).lower(), "event": event} | fields
+    )
 
 
 def describe_failure(error: BaseException) -> dict[str, Any]:
@@ -57,6 +67,30 @@ def logging_config(level: str) -> dict[str, Any]:
     }
 
 
+def _log_request(level: int, fields: dict[str, Any]) -> None:
+    log.log(level, "request", extra={"fields": fields})
+
+
+class RequestLines:
+    """For a process whose logging is `logging_config`'s: the same lines, for a fraction of what `logging` takes."""
+
+    def __init__(self) -> None:
+        self._lines: list[bytes] = []
+
+    def add(self, level: int, fields: dict[str, Any]) -> None:
+        self._lines.append(_to_json(level, "request", fields))
+        if len(self._lines) == _LINES_PER_WRITE:
+            self._write()
+        elif len(self._lines) == 1:
+            asyncio.get_running_loop().call_soon(self._write)
+
+    def _write(self) -> None:
+        lines, self._lines = self._lines, []
+        if lines:
+            with contextlib.suppress(OSError):  # As with `logging`, a log that fails stops no request.
+                os.write(_STANDARD_ERROR, b"\n".join([*lines, b""]))
+
+
 class Telemetry:
     def __init__(self) -> None:
         self._registry = prometheus_client.CollectorRegistry()
@@ -68,6 +102,7 @@ class Telemetry:
             buckets=_BUCKETS_SECONDS,
             registry=self._registry,
         )
+        self.log_request: Callable[[int, dict[str, Any]], None] = _log_request
         self._series: dict[tuple[str, str, int], prometheus_client.Histogram] = {}
 
     def record(self, request_id: str, method: str, route: str, status: int, seconds: float, error: str | None) -> None:
@@ -82,10 +117,7 @@ class Telemetry:
             fields["ms"] = round(seconds * 1000, 2)
             if error is not None:
                 fields["error"] = error
-            # Built by hand, since `log.info` would first walk the stack to find this line.
-            record = logging.LogRecord(log.name, level, "", 0, "request", None, None)
-            record.fields = fields
-            log.handle(record)
+            self.log_request(level, fields)
 
     def metrics(self) -> bytes:
         if SHARED_METRICS_FOLDER not in os.environ:

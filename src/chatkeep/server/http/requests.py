@@ -29,8 +29,8 @@ class Headers:
         return [value.decode(errors="surrogateescape") for value in values] if values else []
 
     def first(self, name: str) -> str | None:
-        values = self.all(name)
-        return values[0] if values else None
+        values = self._values.get(name.encode())
+        return values[0].decode(errors="surrogateescape") if values else None
 
 
 def decode_path_value(encoded: str, name: str) -> str:

@@ -25,6 +25,7 @@ PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
 PRAGMA temp_store = MEMORY;  -- No text in temporary files, and savepoints cost no I/O.
 PRAGMA cache_size = -16000;
+PRAGMA wal_autocheckpoint = 2000;  -- Fewer pages mean more checkpoints, and more mean longer on a log that grows.
 """
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
