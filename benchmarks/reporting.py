@@ -13,6 +13,10 @@ def table(header, rows):
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
+def verdict(is_met):
+    return "met" if is_met else "**missed**"
+
+
 def hardware(folder):
     """`folder` holds the stores."""
     cpuinfo = Path("/proc/cpuinfo")

@@ -8,11 +8,12 @@ PostgreSQL, through the native API and each dialect that has the operation. Peer
 on uvloop and httptools, through their fastest documented routes; `peers.py` has the details. Each server has one
 worker, listens on loopback and sends no telemetry. One that needs PostgreSQL has a cluster of its own, with
 PostgreSQL's default settings. Agno appends only by running an agent, whose stub model makes that two messages a
-request; rates count requests.
+request; rates count requests. The floor is a bare handler on the same HTTP server, which runs Chatkeep's own SQL and
+commits and does nothing else.
 
-Data. Messages have 400 bytes. Each operation gets new sessions, which are deleted after it, so none meets what
-another left. A peer holds one user's sessions. Chatkeep holds as many for each of eight users, and requests go
-through them all in rotation, so whatever a cache gains goes to the peers.
+Data. Messages have 400 bytes, or are real text from ../shared/data. Each operation gets new sessions, which are
+deleted after it, so none meets what another left. A peer holds one user's sessions. Chatkeep holds as many for each of
+eight users, and requests go through them all in rotation, so whatever a cache gains goes to the peers.
 
 Turns. In each round every contender has one turn at the operation. All the others are suspended (SIGSTOP) with their
 databases, and a turn begins once the resumed server has gone idle. wrk, with one thread, sends requests until the

@@ -3,26 +3,18 @@ import dataclasses
 import json
 import os
 import shutil
-import signal
+import statistics
 import sys
-import tempfile
 from pathlib import Path
 
 from benchmarks import http, reporting
-from benchmarks.http import contest, load, report
+from benchmarks.http import chart, contest, load, report
 from benchmarks.http.operations import OPERATIONS
-from benchmarks.http.ours import DATABASES, DIALECTS, Chatkeep
+from benchmarks.http.ours import DATABASES, DIALECTS, Chatkeep, Floor
 from benchmarks.http.peers import PEERS
+from benchmarks.messages import real_texts
+from benchmarks.options import add_folder, positive, stores_folder
 from tests.support.postgres import find_programs
-
-
-def positive(kind):
-    def number(text):
-        if (value := kind(text)) <= 0:
-            raise ValueError(text)
-        return value
-
-    return number
 
 
 def parse_options():
@@ -42,11 +34,12 @@ def parse_options():
     add("--rounds", type=positive(int), default=3, help="turns for each contender and operation (default: 3)")
     add("--starts", type=positive(int), default=1, help="timed starts of each server (default: 1)")
     add("--users", type=positive(int), default=8, help="users in Chatkeep's store (default: 8)")
+    add("--no-floor", action="store_true", help="leave out the bare handlers")
     add("--quick", action="store_true", help="change the defaults to no peers, 2 users and one round of 0.3 seconds")
     add("--python", default="3.12", help="the Python to install the peers with (default: 3.12, from PATH)")
-    # Not /tmp, which is often in memory, where a durable write costs nothing.
-    add("--folder", type=Path, default=Path("/var/tmp"), help="where the stores go (default: /var/tmp)")
+    add_folder(parser)
     add("--json", type=Path, metavar="FILE", help="save the figures of every turn")
+    add("--chart", type=Path, metavar="FILE", help="draw the rates as SVG")
     if parser.parse_args().quick:
         parser.set_defaults(peers=[], users=2, rounds=1, seconds=0.3)
     return parser.parse_args()
@@ -59,21 +52,17 @@ def main():
         sys.exit(load.HOW_TO_GET)
     if ("postgres" in options.databases or any(peer.uses_postgres for peer in peers)) and not find_programs():
         sys.exit("PostgreSQL was not found. Install it, or leave out the database postgres and the peer aegra.")
-    # Suspended servers would outlive us for good, so these signals too must run the clean-up.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-
+    texts, source = real_texts()
     setting = [
         reporting.hardware(options.folder) + ".",
         f"Load average before the run: {os.getloadavg()[0]:.2f}.",
         f"Medians of {options.rounds} round(s) of {options.seconds:g} s, at 32 connections unless stated.",
+        f"Real text: {source}, {statistics.mean(len(text.encode()) for text in texts):.0f} bytes on average.",
     ]
-    with tempfile.TemporaryDirectory(prefix="chatkeep-bench-", dir=options.folder.resolve()) as name:
-        folder = Path(name)
-        folder.chmod(0o711)  # Under root, PostgreSQL runs as another user.
-        servers = [
-            Chatkeep(folder, key, options.dialects, options.users) for key in DATABASES if key in options.databases
-        ]
+    with stores_folder(options.folder) as folder:
+        databases = [key for key in DATABASES if key in options.databases]
+        servers = [Chatkeep(folder, key, options.dialects, options.users) for key in databases]
+        servers += [Floor(folder, key, [], options.users) for key in databases if not options.no_floor]
         servers += [peer(folder, options.python) for peer in peers]
         with contest.running(servers, options.starts) as footprints:
             results = {
@@ -82,6 +71,8 @@ def main():
             }
 
     print(report.render(setting, footprints, results))
+    if options.chart:
+        options.chart.write_text(chart.draw(results))
     if options.json:
         figures = {"setting": setting, "footprints": footprints, "results": results}
         options.json.write_text(json.dumps(figures, default=dataclasses.asdict, indent=1) + "\n")

@@ -2,6 +2,7 @@
 
 import itertools
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from benchmarks.messages import message_text
@@ -21,6 +22,7 @@ class Session:
     serial: int = field(default_factory=lambda: next(_serials))
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     number: int | None = None
+    text: Callable[[int], str] = message_text
 
     @property
     def title(self):
@@ -28,7 +30,7 @@ class Session:
 
     @property
     def texts(self):
-        prompts = (message_text(self.serial * 501 + turn) for turn in range(self.length // 2))
+        prompts = (self.text(self.serial * 501 + turn) for turn in range(self.length // 2))
         return [text for prompt in prompts for text in (prompt, reply_to(prompt))]
 
     @property

@@ -3,11 +3,12 @@
 import itertools
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from benchmarks.http.apis import Session
 from benchmarks.http.client import WrongAnswer
-from benchmarks.messages import MESSAGE_BYTES, message_text
+from benchmarks.messages import message_text, real_text
 
 _LONGEST_READ = 1000
 
@@ -21,9 +22,12 @@ class Operation:
     length: int  # Messages in each session.
     count: int = 0  # Items in an answer.
     connections: int = 32
+    text: Callable[[int], str] = message_text
 
     def new_sessions(self, users):
-        return [Session(f"user-{user}", self.length) for _ in range(self.sessions) for user in range(users)]
+        return [
+            Session(f"user-{user}", self.length, text=self.text) for _ in range(self.sessions) for user in range(users)
+        ]
 
 
 class Trial:
@@ -72,7 +76,7 @@ class Read(Trial):
 
     @property
     def fewest_bytes(self):
-        return self.operation.count * MESSAGE_BYTES
+        return min(sum(map(len, session.texts[-self.operation.count :])) for session in self.sessions)
 
     def check_before(self):
         for session, request in zip(_ends(self.sessions), _ends(self.requests()), strict=True):
@@ -181,7 +185,7 @@ class Append(Trial):
     def __init__(self, *args):
         super().__init__(*args)
         # Far more sessions than connections, since some peers lose appends that meet in one session.
-        self._rotation = [(session, message_text(index)) for index, session in enumerate(self.sessions * 4)]
+        self._rotation = [(session, self.operation.text(index)) for index, session in enumerate(self.sessions * 4)]
         self._acknowledged = 0
 
     @property
@@ -234,4 +238,10 @@ OPERATIONS = {
         Operation("rename", "Rename", Rename, sessions=128, length=2),
         Operation("delete", "Delete a 10-message session", Delete, sessions=96, length=10),
     )
+}
+OPERATIONS |= {
+    f"{key}-real": replace(
+        OPERATIONS[key], key=f"{key}-real", title=f"{OPERATIONS[key].title}, real text", text=real_text
+    )
+    for key in ("append", "read-100", "read-1000")
 }

@@ -1,5 +1,8 @@
 """Chatkeep and its four APIs."""
 
+import sys
+from pathlib import Path
+
 from benchmarks.http.apis import Api
 from benchmarks.http.client import HOST, Request
 from benchmarks.http.servers import Server
@@ -12,8 +15,11 @@ class ChatkeepApi(Api):
     def __init__(self, server):
         self._server = server
 
+    def headers(self, user):
+        return {"Authorization": f"Bearer {self._server.key}", "X-On-Behalf-Of": user}
+
     def _as(self, user, method, path, body=None):
-        return Request(method, path, body, {"Authorization": f"Bearer {self._server.key}", "X-On-Behalf-Of": user})
+        return Request(method, path, body, self.headers(user))
 
 
 class Native(ChatkeepApi):
@@ -119,23 +125,41 @@ def contender_name(database, api_name=Native.api_name):
     return f"Chatkeep on {DATABASES[database]}" + ("" if api_name == Native.api_name else f", {api_name}")
 
 
+def floor_name(database):
+    return f"Floor on {DATABASES[database]}"
+
+
 class Chatkeep(Server):
+    name_on = staticmethod(contender_name)
+
     def __init__(self, parent_folder, database, dialects, users):
-        self.name = contender_name(database)
+        self.name = self.name_on(database)
         self.uses_postgres = database == "postgres"
         self.users = users
         super().__init__(parent_folder)
-        kinds = [Native, *(DIALECTS[name] for name in dialects)]
-        self.apis = {contender_name(database, kind.api_name): kind(self) for kind in kinds}
+        self.apis = {self.name: Native(self)} | {
+            contender_name(database, name): DIALECTS[name](self) for name in dialects
+        }
 
     def prepare(self):
-        self._store = self.postgres_url if self.uses_postgres else self.folder / "chatkeep.db"
-        self.key = make_key(self._store, "--service")
+        self.store = self.postgres_url if self.uses_postgres else self.folder / "chatkeep.db"
+        self.key = make_key(self.store, "--service")
 
     def command(self):
-        return [*COMMAND, "serve", "--db", self._store, "--host", HOST, "--port", self.port]
+        return [*COMMAND, "serve", "--db", self.store, "--host", HOST, "--port", self.port]
 
     def seed(self, sessions):
         answers = self.client.send_all([self.api.create(session) for session in sessions])
         for session, answer in zip(sessions, answers, strict=True):
             session.number = answer["number"]
+
+
+class Floor(Chatkeep):
+    name_on = staticmethod(floor_name)
+
+    def command(self):
+        options = ["--host", HOST, "--port", self.port, "--no-access-log", "--no-server-header", "--no-proxy-headers"]
+        return [sys.executable, "-m", "uvicorn", "benchmarks.floor:app", "--lifespan", "off", *options]
+
+    def environment(self):
+        return {"CHATKEEP_DB": str(self.store), "PYTHONPATH": str(Path(__file__).resolve().parents[2])}

@@ -3,9 +3,9 @@
 from statistics import median
 
 from benchmarks.http.operations import OPERATIONS
-from benchmarks.http.ours import DATABASES, DIALECTS, contender_name
-from benchmarks.http.peers import PEERS, Agno, LangGraphDev
-from benchmarks.reporting import table
+from benchmarks.http.ours import DATABASES, DIALECTS, contender_name, floor_name
+from benchmarks.http.peers import PEERS, LangGraphDev
+from benchmarks.reporting import table, verdict
 
 _DISK = [peer.name for peer in PEERS.values() if peer.writes_to_disk]
 _MEMORY = [LangGraphDev.name]
@@ -21,7 +21,7 @@ _TARGETS = {
     "rename": {"sqlite": (2, _MEMORY), "postgres": (8, _DISK)},
     "delete": {"sqlite": (2, _MEMORY), "postgres": (3, _DISK)},
 }
-_AGNO_TARGETS = {key: dict.fromkeys(DATABASES, (8, [Agno.name])) for key in ("append", "read-100", "read-1000", "list")}
+_TARGETS |= {key: _TARGETS[key.removesuffix("-real")] for key in OPERATIONS}
 _DIALECT_SHARE = 0.5
 _START_SHARE = 0.5
 _MEMORY_SHARE = 0.6
@@ -35,17 +35,12 @@ def render(setting, footprints, results):
             results, lambda result: f"{result.median('p50_ms'):,.1f} / {result.median('p99_ms'):,.1f}"
         ),
         "Failures": _failures(results),
-        "Targets": _targets(results, _TARGETS),
-        "Against Agno": _targets(results, _AGNO_TARGETS),
+        "Targets": _targets(results),
         f"Dialects' share of the native rate (wanted: {_DIALECT_SHARE:.0%})": _dialects(results),
         "Start-up and idle memory": _footprints(footprints),
         "Setting": "\n".join(f"- {line}" for line in [*setting, *_notes(footprints, results)]),
     }
     return "\n\n".join(f"## {title}\n\n{body}" for title, body in sections.items() if body)
-
-
-def _verdict(is_met):
-    return "met" if is_met else "**missed**"
 
 
 def _rates(contenders):
@@ -55,7 +50,7 @@ def _rates(contenders):
 def _figures(results, show):
     ours = [contender_name(database, api) for database in DATABASES for api in ("native", *DIALECTS)]
     rows = []
-    for name in [*ours, *(peer.name for peer in PEERS.values())]:
+    for name in [*ours, *map(floor_name, DATABASES), *(peer.name for peer in PEERS.values())]:
         found = [contenders.get(name) for contenders in results.values()]
         if any(found):
             rows.append([name, *("-" if not one else "failed" if one.failure else show(one) for one in found)])
@@ -71,22 +66,23 @@ def _failures(results):
     )
 
 
-def _targets(results, targets):
+def _targets(results):
     rows = []
     for database, label in DATABASES.items():
         name = contender_name(database)
         for key, contenders in results.items():
-            if key not in targets or name not in contenders:
+            if name not in contenders:
                 continue
-            factor, peers = targets[key][database]
+            factor, peers = _TARGETS[key][database]
             rates = _rates(contenders)
             if best := max(rates.keys() & peers, key=rates.get, default=None):
                 ratio = rates.get(name, 0) / rates[best]
                 shown = f"{ratio:.2f}x" if name in rates else "failed"
-                rows.append([label, OPERATIONS[key].title, best, shown, f"{factor}x", _verdict(ratio >= factor)])
+                floor = f"{rates[floor_name(database)] / rates[best]:.2f}x" if floor_name(database) in rates else "-"
+                rows.append([label, OPERATIONS[key].title, best, shown, floor, f"{factor}x", verdict(ratio >= factor)])
             elif contenders.keys() & peers:
-                rows.append([label, OPERATIONS[key].title, "failed", "-", f"{factor}x", "unknown"])
-    return rows and table(["Database", "Operation", "Peer", "Ratio", "Target", "Result"], rows)
+                rows.append([label, OPERATIONS[key].title, "failed", "-", "-", f"{factor}x", "unknown"])
+    return rows and table(["Database", "Operation", "Peer", "Ratio", "Floor's", "Target", "Result"], rows)
 
 
 def _dialects(results):
@@ -106,10 +102,11 @@ def _share(dialect, native):
     if dialect.failure or native.failure:
         return "failed"
     share = dialect.median("rate") / native.median("rate")
-    return f"{share:.0%} {_verdict(share >= _DIALECT_SHARE)}"
+    return f"{share:.0%} {verdict(share >= _DIALECT_SHARE)}"
 
 
 def _footprints(footprints):
+    footprints = {name: one for name, one in footprints.items() if name not in map(floor_name, DATABASES)}
     peers = footprints.keys() & {peer.name for peer in PEERS.values()}
 
     def column(figure, show, most):
@@ -117,7 +114,7 @@ def _footprints(footprints):
         for name, value in values.items():
             if peers and name not in peers:
                 share = value / min(values[peer] for peer in peers)
-                yield f"{show(value)} ({share:.0%} of the best peer; under {most:.0%} {_verdict(share < most)})"
+                yield f"{show(value)} ({share:.0%} of the best peer; under {most:.0%} {verdict(share < most)})"
             else:
                 yield show(value)
 

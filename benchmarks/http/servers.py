@@ -104,7 +104,7 @@ class Server:
     def awake(self):
         self.resume()
         try:
-            yield
+            yield self
         finally:
             self.suspend()
 

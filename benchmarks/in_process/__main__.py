@@ -2,14 +2,11 @@ import argparse
 import contextlib
 import importlib
 import os
-import signal
 import sys
-import tempfile
-from pathlib import Path
 
 from benchmarks import in_process, reporting
-from benchmarks.http.__main__ import positive
 from benchmarks.in_process.measuring import HEADER
+from benchmarks.options import add_folder, positive, stores_folder
 from tests.support.postgres import Cluster, find_programs
 
 PARTS = ["agents", "graph", "history"]
@@ -29,8 +26,7 @@ def parse_options():
     add("--rounds", type=positive(int), default=15, help="timed turns for each contender (default: 15)")
     add("--calls", type=positive(int), default=40, help="calls in one timed turn of a session (default: 40)")
     add("--quick", action="store_true", help="change the defaults to 10 turns, 2 rounds and 4 calls")
-    # Not /tmp, which is often in memory, where a durable write costs nothing.
-    add("--folder", type=Path, default=Path("/var/tmp"), help="where the stores go (default: /var/tmp)")
+    add_folder(parser)
     if parser.parse_args().quick:
         parser.set_defaults(turns=10, rounds=2, calls=4)
     return parser.parse_args()
@@ -57,14 +53,10 @@ def main():
     if needs_postgres and not find_programs():
         sys.exit("PostgreSQL was not found. Install it, or give --databases sqlite.")
     os.environ.update(LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that PostgreSQL is stopped.
     setting = f"{reporting.hardware(options.folder)}.\nLoad average before the run: {os.getloadavg()[0]:.2f}."
 
     with contextlib.ExitStack() as stack:
-        folder = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="chatkeep-bench-", dir=options.folder.resolve()))
-        )
-        folder.chmod(0o711)  # Under root, PostgreSQL runs as another user.
+        folder = stack.enter_context(stores_folder(options.folder))
         postgres = stack.enter_context(contextlib.closing(Cluster(folder))) if needs_postgres else None
         rows = [comparison.row() for comparison in run_parts(options, folder, postgres)]
 

@@ -4,14 +4,14 @@ import contextlib
 import functools
 import statistics
 import sys
-import tempfile
 import time
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import msgspec
 
 from benchmarks import reporting, search
+from benchmarks.messages import real_texts
+from benchmarks.options import add_folder, stores_folder
 from benchmarks.search import corpus
 from chatkeep.history.ownership import ensure_owner
 from chatkeep.history.rows import POSITIONS_PER_SESSION
@@ -55,7 +55,7 @@ def parse_options():
     add("--messages", type=int, default=1_000_000, help="in the store; a tenth are searched (default: 1000000)")
     add("--rounds", type=int, default=5, help="turns for each word (default: 5)")
     add("--databases", nargs="+", choices=list(DATABASES), default=list(DATABASES), help="(default: both)")
-    add("--folder", type=Path, default=Path("/var/tmp"), help="where the stores go (default: /var/tmp)")
+    add_folder(parser)
     options = parser.parse_args()
     if options.messages < USERS or options.rounds < 1:
         parser.error(f"--messages must be at least {USERS}, and --rounds at least 1")
@@ -150,13 +150,11 @@ def main():
     options = parse_options()
     if "postgres" in options.databases and not find_programs():
         sys.exit("PostgreSQL was not found. Install it, or pass --databases sqlite.")
-    texts, source = corpus.source_texts()
+    texts, source = real_texts()
     searches, costs = [], []
     for database in options.databases:
         with contextlib.ExitStack() as stack:
-            name = stack.enter_context(tempfile.TemporaryDirectory(prefix="chatkeep-bench-", dir=options.folder))
-            folder = Path(name).resolve()
-            folder.chmod(0o711)  # Under root, PostgreSQL runs as another user.
+            folder = stack.enter_context(stores_folder(options.folder))
             location = folder / "chatkeep.db"
             if database == "postgres":
                 location = stack.enter_context(contextlib.closing(Cluster(folder))).new_database()

@@ -1,29 +1,13 @@
 """The texts to store, and the words to look for."""
 
-import json
 import random
 import re
 from collections import Counter
-from pathlib import Path
-
-from benchmarks.messages import message_text
 
 MESSAGES_PER_SESSION = 50
 PLANTED_WORD = "quokka"
 _PLANTED_TIMES = 10
-_TRANSCRIPTS = Path(__file__).resolve().parents[3] / "shared" / "data" / "transcripts"
 _CHINESE_PAIR = re.compile("[\u4e00-\u9fff]{2}")
-
-
-def source_texts():
-    """Return the texts, and what to call them."""
-    if not _TRANSCRIPTS.exists():
-        return [message_text(number) for number in range(4096)], "made-up prose"
-    runs = json.loads((_TRANSCRIPTS / "tau-bench" / "gpt-4o-airline.json").read_bytes())
-    texts = [message["content"] for run in runs for message in run["traj"] if message["role"] != "system"]
-    for path in sorted((_TRANSCRIPTS / "llama-factory").glob("*.json")):
-        texts += [turn["value"] for chat in json.loads(path.read_bytes()) for turn in chat["conversations"]]
-    return [text for text in texts if text], "tau-bench's airline runs and LLaMA-Factory's Glaive samples"
 
 
 def sessions_of(texts, count):
