@@ -13,5 +13,5 @@ The parts:
            long session.
   doors    One caller's median time for each feature, as that last user.
   beside   The p99 of small requests on the large store, alone and beside long work that is repeated without a pause.
-           They are reads of the newest 20 and appends, by turns, on one connection and on 32.
+           They are reads of the newest 20 or appends, on one connection or on 32. The target is 5x the quiet figure.
 """

@@ -2,7 +2,10 @@
 
 import contextlib
 import http.client
+import itertools
+import os
 import threading
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from urllib.parse import quote
@@ -14,8 +17,11 @@ from benchmarks.reporting import verdict
 from benchmarks.scale.growth import load
 from benchmarks.scale.stores import LONG_ID, USER
 
-HEADER = ["Database", "Beside", "Connections", "Quiet p99, ms", "p99, ms", "Times", "At most 5x"]
+_SMALL_WORK = {f"{kind}, {count} at once": (kind, count) for kind in ("Reads", "Appends") for count in (1, 32)}
+HEADER = ["Database", "Beside", *_SMALL_WORK]
 _MOST_TIMES = 5
+_CONNECTING_SECONDS = 0.1  # wrk opens its connections first, as it does for the quiet figure.
+_QUIET = "Nothing"
 _LONG_WORK = {
     "A search for 1,000 hits": "/v1/search?q=the&limit=1000",
     "A search for a rare phrase of common words": "/v1/search?q=" + quote('"you the to"'),
@@ -31,6 +37,9 @@ def _repeating(store, path):
     stop = threading.Event()
 
     def repeat():
+        if hasattr(os, "SCHED_IDLE"):  # A real caller would not take a core from wrk or the server.
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        stop.wait(_CONNECTING_SECONDS)
         with contextlib.closing(http.client.HTTPConnection(HOST, store.port, timeout=600)) as connection:
             while not stop.is_set():
                 connection.request("GET", path, headers=store.api.headers(USER))
@@ -49,20 +58,22 @@ def _repeating(store, path):
 
 
 def compare(label, store, seconds, rounds):
-    requests = [
-        request
-        for at, session in enumerate(store.spread(5000))
-        for request in (store.api.newest(session, 20), store.api.append(session, real_text(at)))
-    ]
+    sessions = store.spread(5000)
+    requests = {
+        "Reads": [store.api.newest(session, 20) for session in sessions],
+        "Appends": [store.api.append(session, real_text(at)) for at, session in enumerate(sessions)],
+    }
+    p99 = defaultdict(list)
     with store.awake():
-        for title, path in _LONG_WORK.items():
-            for connections in (1, 32):
-                quiet, beside = [], []
-                for _ in range(rounds):
-                    store.settle()
-                    quiet.append(load(store, requests, connections, seconds).p99_ms)
-                    with _repeating(store, path):
-                        beside.append(load(store, requests, connections, seconds).p99_ms)
-                times = median(beside) / median(quiet)
-                figures = [f"{median(quiet):.1f}", f"{median(beside):.1f}", f"{times:.1f}x"]
-                yield [label, title, connections, *figures, verdict(times <= _MOST_TIMES)]
+        for (column, (kind, connections)), _ in itertools.product(_SMALL_WORK.items(), range(rounds)):
+            for row, path in {_QUIET: None, **_LONG_WORK}.items():
+                store.settle()
+                with _repeating(store, path) if path else contextlib.nullcontext():
+                    p99[row, column].append(load(store, requests[kind], connections, seconds).p99_ms)
+
+    def cell(row, column):
+        times = median(p99[row, column]) / median(p99[_QUIET, column])
+        judged = "" if row == _QUIET else f", {times:.1f}x {verdict(times <= _MOST_TIMES)}"
+        return f"{median(p99[row, column]):.1f} ms{judged}"
+
+    return [[label, row, *(cell(row, column) for column in _SMALL_WORK)] for row in (_QUIET, *_LONG_WORK)]

@@ -1,14 +1,13 @@
 """Reading all that an owner has, a page at a time. No snapshot is held while a slow reader takes a page."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from chatkeep.history.ownership import find_session, select_sessions
+from chatkeep.history.pacing import ENTRIES_PER_TURN, give_way
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.records import list_metrics
 from chatkeep.history.rows import SessionRow
-from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.pages import PageQuery
 from chatkeep.model.records import Metric
@@ -41,20 +40,21 @@ async def tree_pages(db: Database, owner: Owner, number: int) -> AsyncIterator[T
     """Every branch, in the order of writing. There is always a first page."""
     following: int | None = 0
     while following is not None:
-        await asyncio.sleep(0)  # A short SQLite read never suspends, so let other requests run.
+        await give_way()
         async with db.reading() as tx:
             session = await find_session(tx, owner, number)
             span = Span("position", max(following, session.origin), session.end)
-            joined, following = await read_span(tx, session, span, limits.PAGE_ITEMS)
+            joined, following = await read_span(tx, session, span, ENTRIES_PER_TURN)
             sql = "SELECT diagram FROM diagrams WHERE owner = $1 AND session = $2"
             diagram = None if following else await tx.fetch_one(sql, session.owner, number)
         yield TreePage(session, joined, diagram[0] if diagram else None)
 
 
 async def metric_pages(db: Database, owner: Owner, session: SessionRow) -> AsyncIterator[list[Metric]]:
-    query = PageQuery(limit=limits.PAGE_ITEMS)
+    query = PageQuery(limit=ENTRIES_PER_TURN)
     has_more = session.latest_metric is not None
     while has_more:
+        await give_way()
         page = await list_metrics(db, owner, session.number, query)
         yield page.data
         has_more, query.cursor = page.has_more, page.next_cursor

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from msgspec.structs import replace
 
 from chatkeep.formats.transcript import Turn, join_parallel_calls, parse_turns
+from chatkeep.history.pacing import ENTRIES_PER_TURN, give_way
 from chatkeep.history.reading import cursor_from, read_entries
 from chatkeep.history.rows import LONG_WORK_BYTES
 from chatkeep.model import limits
@@ -14,7 +15,8 @@ from chatkeep.model.entries import EntryPage, EntryQuery
 from chatkeep.model.sessions import Session, SessionRef
 from chatkeep.storage import Database
 
-_WHOLE_PAGE = EntryQuery(limit=limits.PAGE_ITEMS)
+_WHOLE_PAGE = EntryQuery(limit=limits.PAGE_ITEMS)  # Most sessions take one read.
+PACED_PAGE = EntryQuery(limit=ENTRIES_PER_TURN)
 
 
 class Transcript:
@@ -44,8 +46,8 @@ class Transcript:
             yield page
             if page.next_cursor is None:
                 return
-            await asyncio.sleep(0)  # A short SQLite read never suspends, so let other requests run.
-            query = replace(_WHOLE_PAGE, cursor=page.next_cursor)
+            await give_way()
+            query = replace(PACED_PAGE, cursor=page.next_cursor)
             _, page = await read_entries(self._db, self._owner, self.session.number, query)
 
 

@@ -9,11 +9,11 @@ from datetime import timedelta
 
 from chatkeep.history.deletion import Purge, drop_session, finish_purge, let_others_write, unfinished_purges
 from chatkeep.history.erasure import finish_erasure, unfinished_erasures
+from chatkeep.history.pacing import Pace
 from chatkeep.history.replies import end_lapsed_replies
 from chatkeep.history.retries import KEY_LIFETIME
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
 from chatkeep.history.search.changes import drop_leftovers
-from chatkeep.history.search.documents import Pace
 from chatkeep.history.search.indexing import index_backlog, next_owner_with_work, rebuild_segments
 from chatkeep.model import times
 from chatkeep.model.errors import DiskFull, Unavailable

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 from typing import Any, cast
@@ -21,6 +22,7 @@ from chatkeep.server.settings import Settings
 from chatkeep.server.telemetry import SHARED_METRICS_FOLDER, RequestLines, logging_config
 
 _BACKLOG = 2048
+_SWITCH_SECONDS = 0.0005  # How long work on a thread may keep the event loop waiting. Python's default is 5 ms.
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -84,5 +86,6 @@ def _make_app(location: str, settings: Settings) -> App:
         threading.Thread(target=_stop_with, args=(parent,), daemon=True).start()
     app = App(location, settings)
     app.service.telemetry.log_request = RequestLines().add
+    sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # What is loaded by now lives for good, so collections need not walk it.
     return app

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 from chatkeep.history.exporting import number_of, session_numbers
+from chatkeep.history.pacing import Pace
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import Conflict, SessionNotFound
@@ -42,8 +43,9 @@ async def export(db: Database, owner: Owner, session_id: str | None, format_name
                 yield number
 
     async def chunks() -> AsyncIterator[bytes]:
-        ready, sessions = bytearray(chosen.opening), 0
+        ready, sessions, pace = bytearray(chosen.opening), 0, Pace()
         async for number in numbers():
+            await pace.rest_if_due()
             start: int | None = len(ready)
             try:
                 async for piece in chosen.write_session(db, owner, number):

@@ -8,7 +8,7 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from chatkeep.formats.chat import answered_call_id, as_function, without_thinking
 from chatkeep.formats.transcript import Turn, join_parallel_calls, parse_turns
-from chatkeep.history.transcripts import open_transcript
+from chatkeep.history.transcripts import PACED_PAGE, open_transcript
 from chatkeep.model.callers import Owner
 from chatkeep.storage import Database
 from chatkeep.transfer.tree import TOOL_KEYS, encode
@@ -33,7 +33,7 @@ _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 async def write_session(db: Database, owner: Owner, number: int) -> AsyncIterator[bytes]:
     """A session with nothing to train on gives no line."""
-    transcript = await open_transcript(db, owner, number)
+    transcript = await open_transcript(db, owner, number, PACED_PAGE)
     tools: dict[str, Raw] | None = None
     held: list[Turn] = []  # Calls whose siblings may be on the next page.
     has_begun = False

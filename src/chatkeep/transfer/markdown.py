@@ -7,7 +7,8 @@ import msgspec
 
 from chatkeep.formats.chat import Content, text_of, without_thinking
 from chatkeep.formats.transcript import ToolLinks, Turn
-from chatkeep.history.transcripts import open_transcript
+from chatkeep.history.pacing import Pace
+from chatkeep.history.transcripts import PACED_PAGE, open_transcript
 from chatkeep.model.callers import Owner
 from chatkeep.storage import Database
 
@@ -20,11 +21,13 @@ class _Part(msgspec.Struct):
 
 
 async def write_session(db: Database, owner: Owner, number: int) -> AsyncIterator[bytes]:
-    transcript = await open_transcript(db, owner, number)
-    session, links = transcript.session, ToolLinks()
+    transcript = await open_transcript(db, owner, number, PACED_PAGE)
+    session, links, pace = transcript.session, ToolLinks(), Pace()
     yield f"# {_inline(session.title)}\n\nSession {_inline(session.id)}, begun {_time(session.created_at)}\n\n".encode()
     async for turns in transcript.pages():
-        yield "".join(_turn(turn, links) for turn in turns).encode()
+        for turn in turns:
+            await pace.rest_if_due()
+            yield _turn(turn, links).encode()
 
 
 def _turn(turn: Turn, links: ToolLinks) -> str:
@@ -46,7 +49,7 @@ def _other_parts(content: Content) -> list[str]:
 
 
 def _fenced(text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    fence = "`" * (1 + max(map(len, re.findall("```+", text)), default=2))
     return f"{fence}text\n{_printable(text)}\n{fence}"
 
 

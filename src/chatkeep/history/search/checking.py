@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
+from chatkeep.history.pacing import Pace
 from chatkeep.history.rows import POSITIONS_PER_SESSION, SessionRow
 from chatkeep.history.search.changes import State
-from chatkeep.history.search.documents import Pace, read_documents
+from chatkeep.history.search.documents import read_documents
 from chatkeep.history.search.segments import SEGMENT_COLUMNS, Builder, Segment, read_keys
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.storage import Database, Transaction

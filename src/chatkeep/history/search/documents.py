@@ -1,13 +1,13 @@
 """Reading titles and messages as documents, a little at a time."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
 from chatkeep.formats.searchable import read_searchable
+from chatkeep.history.pacing import Pace
 from chatkeep.history.rows import LONG_WORK_BYTES, POSITIONS_PER_SESSION
 from chatkeep.model import limits
 from chatkeep.storage import Database, Row, Transaction
@@ -19,10 +19,6 @@ _DOCUMENTS_PER_READ = 128
 _SMALL_ENTRY_BYTES = 32 * limits.KIB
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-
-_TURN_SECONDS = 0.001
-_BUSY_CPU_SECONDS = 0.0004
-_BUSY_PAUSE_SECONDS = 0.03
 
 # Here and elsewhere, `owner + 0` keeps a planner from walking all of the owner's rows instead of using their keys.
 _TITLES = (
@@ -62,23 +58,6 @@ def session_of(position: int) -> int:
 
 def is_title(position: int) -> bool:
     return position % POSITIONS_PER_SESSION == 0
-
-
-class Pace:
-    """Shares the event loop. Work in the background also stands back while the process is busy."""
-
-    def __init__(self, is_background: bool = False) -> None:
-        self._is_background = is_background
-        self._turn_ends = time.monotonic() + _TURN_SECONDS
-
-    async def rest_if_due(self) -> None:
-        if time.monotonic() < self._turn_ends:
-            return
-        used = time.process_time()
-        await asyncio.sleep(_TURN_SECONDS if self._is_background else 0)
-        if self._is_background and time.process_time() - used > _BUSY_CPU_SECONDS:
-            await asyncio.sleep(_BUSY_PAUSE_SECONDS)
-        self._turn_ends = time.monotonic() + _TURN_SECONDS
 
 
 async def read_documents(

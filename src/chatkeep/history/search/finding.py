@@ -2,17 +2,18 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Iterable, Sequence
-from itertools import chain
 from typing import NamedTuple, get_args
 from weakref import WeakValueDictionary
 
 from chatkeep.formats.chat import Role
 from chatkeep.formats.matching import Lookup, Matcher
 from chatkeep.history.ownership import OWNER_ID, find_session, select_sessions
+from chatkeep.history.pacing import Pace
 from chatkeep.history.search.backlog import HAS_BACKLOG, PROGRESS_COLUMNS, Progress
 from chatkeep.history.search.changes import State
-from chatkeep.history.search.documents import Document, Key, Pace, microseconds, read_documents, session_of
+from chatkeep.history.search.documents import Document, Key, microseconds, read_documents, session_of
 from chatkeep.history.search.indexing import index_backlog, rebuild_segments
 from chatkeep.history.search.segments import SEGMENT_COLUMNS, Segment, propose, read_keys, role_term
 from chatkeep.model import limits
@@ -30,7 +31,7 @@ _MANY_SESSIONS = 2000
 _MOST_LOOKUPS = 8
 _FIRST_SEGMENTS = 2
 _SEGMENTS_PER_READ = 64
-_KEYS_PER_READ = 2048
+_KEYS_PER_READ = 512
 _LONG_SEARCH_DOCUMENTS = 5000
 _LONG_TEXT_CHARACTERS = 32 * limits.KIB
 _ROLES = get_args(Role)
@@ -157,7 +158,7 @@ class _Finder:
     async def _scan_backlog(self, tx: Transaction, sources: _Sources) -> list[Key]:
         if sources.documents_to_scan > _LONG_SEARCH_DOCUMENTS:
             tx.expect_long_work()
-        positions = chain.from_iterable(session.backlog() for session in sources.backlog)
+        positions = itertools.chain.from_iterable(session.backlog() for session in sources.backlog)
         documents = read_documents(tx, sources.owner_id, positions, self._pace)
         return [document.key async for document in documents if await self._confirm(document)]
 
@@ -172,6 +173,7 @@ class _Finder:
         # For each segment with more to offer, a key that is above all of it.
         ceilings = {one.id: (one.newest + 1, 0) for one in segments.values()}
         unread: dict[int, str] = {}
+        reads = itertools.count()
         width, depth = _FIRST_SEGMENTS, self._query.limit + 1
         while True:
             ceilings = {segment: ceiling for segment, ceiling in ceilings.items() if ceiling > self._low}
@@ -186,12 +188,17 @@ class _Finder:
                 return
             chosen = sorted(ceilings, key=ceilings.__getitem__, reverse=True)[:width]
             unopened = [segments[segment] for segment in chosen if segment not in unread]
-            unread |= await propose(tx, sources.owner_id, unopened, self._lookups)
-            is_first_read, width = width == _FIRST_SEGMENTS, _SEGMENTS_PER_READ
-            if is_first_read and sum(map(len, unread.values())) < depth:
+            unread |= await propose(tx, sources.owner_id, unopened, self._lookups, self._pace)
+            offered = sum(len(unread[segment]) for segment in chosen)
+            # A rare word needs many segments for a page, and a common one would be slow to read from many.
+            width = max(_FIRST_SEGMENTS, min(_SEGMENTS_PER_READ, 2 * _KEYS_PER_READ * len(chosen) // (offered + 1)))
+            is_first_read = next(reads) == 0
+            if is_first_read and offered < depth <= _KEYS_PER_READ:
                 continue  # Too few for a page, so they are read with those of the next segments.
             offering = [segment for segment in chosen if unread[segment]]
-            count = depth + 1 if is_first_read else _KEYS_PER_READ // max(len(offering), _FIRST_SEGMENTS)
+            count = _KEYS_PER_READ // max(len(offering), _FIRST_SEGMENTS)
+            count = min(count, depth + 1) if is_first_read else count
+            await self._pace.rest_if_due()
             keys = await read_keys(tx, sources.owner_id, {segment: unread[segment][:count] for segment in offering})
             for segment in chosen:
                 known.update(self._allowed(keys.get(segment, ()), sources.sessions))

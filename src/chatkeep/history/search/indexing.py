@@ -9,10 +9,11 @@ import functools
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
+from chatkeep.history.pacing import Pace
 from chatkeep.history.rows import POSITIONS_PER_SESSION
 from chatkeep.history.search.backlog import HAS_BACKLOG, PROGRESS_COLUMNS, Progress
 from chatkeep.history.search.changes import State
-from chatkeep.history.search.documents import Document, Pace, is_title, read_documents, session_of
+from chatkeep.history.search.documents import Document, is_title, read_documents, session_of
 from chatkeep.history.search.segments import (
     MAX_DOCUMENTS,
     MAX_WEIGHT,

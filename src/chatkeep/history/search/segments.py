@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from chatkeep.formats.matching import Lookup
 from chatkeep.formats.words import terms_in_slices
+from chatkeep.history.pacing import Pace
 from chatkeep.history.search.changes import State
-from chatkeep.history.search.documents import Document, Key, Pace
+from chatkeep.history.search.documents import Document, Key
 from chatkeep.model import limits
 from chatkeep.storage import Database, Transaction
 
@@ -166,7 +167,7 @@ async def read_keys(reader: Database | Transaction, owner_id: int, wanted: Mappi
 
 
 async def propose(
-    tx: Transaction, owner_id: int, segments: Iterable[Segment], lookups: Sequence[Lookup]
+    tx: Transaction, owner_id: int, segments: Iterable[Segment], lookups: Sequence[Lookup], pace: Pace
 ) -> dict[int, str]:
     """Each segment's documents that may have all of the terms, newest first."""
     by_id = {segment.id: segment for segment in segments}
@@ -178,6 +179,7 @@ async def propose(
             for arg in (lookup.term, lookup.term + _LAST_CHARACTER * lookup.is_prefix, _line_start(lookup))
         ]
         for segment, *pages in await tx.fetch(_pages_sql(len(lookups)), owner_id, usable, *args):
+            await pace.rest_if_due()
             found = _with_all_terms(lookups, pages).union(by_id[segment].unindexed)
             proposed[segment] = "".join(sorted(found))
     return proposed
