@@ -1,5 +1,6 @@
 """Deleted messages and threads stay deleted, whatever a graph is doing."""
 
+from collections import deque
 from typing import Annotated
 
 import pydantic
@@ -76,9 +77,10 @@ class Job(pydantic.BaseModel):
         lambda message: {"job": [[Job(messages=[message])]]},
         lambda message: {str(at): message for at in range(300)},
         lambda message: [0] * 150 + [message] + [0] * 150,
+        lambda message: deque([0, message, {"also": message}]),
         lambda message: [[[[[[[[{"deep": message}]]]]]]]],
     ],
-    ids=["model field", "mixed list", "nested model", "wide dict", "wide list", "deep"],
+    ids=["model field", "mixed list", "nested model", "wide dict", "wide list", "deque", "deep"],
 )
 def test_a_message_is_deleted_wherever_a_value_holds_it(saver, chat, location, wrap):
     builder = StateGraph(MessagesState).add_node("leaf", lambda _: None)

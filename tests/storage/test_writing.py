@@ -1,8 +1,11 @@
 """The settings and the transactions that make a write safe."""
 
 import asyncio
+import random
 import stat
+import threading
 
+import apsw
 import pytest
 
 from chatkeep.history.sessions import create_session
@@ -90,3 +93,87 @@ async def test_closing_finishes_the_writes_that_were_accepted(sqlite_store):
     await asyncio.gather(*writes)
     async with opened(sqlite_store) as db:
         assert len(await names(db)) == 200
+
+
+async def test_sqlite_writes_from_other_loops_land_while_this_one_is_blocked(sqlite_store):
+    async def write_many(name):
+        await asyncio.gather(*(db.write(add_owner(f"{name} {number}")) for number in range(50)))
+
+    async with opened(sqlite_store) as db:
+        ours = [asyncio.create_task(db.write(add_owner(f"here {number}"))) for number in range(50)]
+        await asyncio.sleep(0)
+        others = [threading.Thread(target=asyncio.run, args=(write_many(name),)) for name in "abc"]
+        for step in (threading.Thread.start, threading.Thread.join):
+            list(map(step, others))
+        await asyncio.gather(*ours)
+        assert len(await names(db)) == 200
+
+
+async def test_a_sqlite_write_that_is_cancelled_while_the_file_is_locked_never_lands(sqlite_store):
+    async with opened(sqlite_store) as db:
+        other = apsw.Connection(sqlite_store)
+        other.execute("BEGIN IMMEDIATE")
+        cancelled, patient = (asyncio.create_task(db.write(add_owner(name))) for name in ("cancelled", "patient"))
+        await asyncio.sleep(0.01)
+        cancelled.cancel()
+        await asyncio.wait([cancelled])
+        other.close()
+        await patient
+        assert await names(db) == ["patient"]
+
+
+async def test_a_sqlite_write_that_waits_for_something_else_fails_and_stores_nothing(sqlite_store):
+    async def write(tx):
+        await add_owner("waiting")(tx)
+        await asyncio.get_running_loop().create_future()
+
+    async with opened(sqlite_store) as db:
+        with pytest.raises(RuntimeError, match="nothing but its own transaction"):
+            await db.write(write)
+        await db.write(add_owner("next"))
+        assert await names(db) == ["next"]
+
+
+async def test_changes_that_are_held_back_are_seen_in_order_and_fail_their_write(store):
+    async def write(tx, last):
+        await tx.apply("INSERT INTO owners (app, name) VALUES ($1, $2)", "default", "first")
+        await tx.apply("INSERT INTO purges (session, owner, largest_entry) VALUES ($1, $1, $2)", 7, 8)
+        await tx.apply("UPDATE owners SET name = $1", "second")
+        seen = await tx.fetch("SELECT name, session, owner, largest_entry FROM owners, purges")
+        await tx.apply("DELETE FROM purges")
+        await tx.apply("INSERT INTO owners (app, name) VALUES ('default', $1)", last)
+        return [tuple(row) for row in seen]
+
+    async with opened(store) as db:
+        with pytest.raises(StoreError):
+            await db.write(lambda tx: write(tx, "second"))
+        assert await names(db) == []
+        assert await db.write(lambda tx: write(tx, "third")) == [("second", 7, 7, 8)]
+        assert await names(db) == ["second", "third"]
+
+
+@pytest.fixture
+def one_connection(postgres):
+    return postgres.new_database() + "?pool_size=1"
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_one_postgresql_connection_serves_a_crowd_of_which_some_give_up(one_connection, seed):
+    chance = random.Random(seed)
+
+    async def read():
+        async with db.reading() as tx:
+            return (await tx.fetch_one("SHOW transaction_read_only"))[0] == "on"
+
+    async with opened(one_connection) as db:
+        writes = {str(number): asyncio.create_task(db.write(add_owner(str(number)))) for number in range(30)}
+        reads = [asyncio.create_task(work()) for _ in range(10) for work in (read, db.ping)]
+        writes |= {str(number): asyncio.create_task(db.write(add_owner(str(number)))) for number in range(30, 60)}
+        given_up = chance.sample(sorted(writes), 15)
+        for name in given_up:
+            await asyncio.sleep(chance.random() / 500)
+            writes[name].cancel()
+        await asyncio.wait(writes.values())
+        assert await asyncio.gather(*reads) == [True, None] * 10
+        acknowledged = {name for name, task in writes.items() if not task.cancelled() and task.result() is None}
+        assert writes.keys() - given_up <= acknowledged <= set(await names(db))

@@ -8,7 +8,7 @@ from msgspec import UNSET, Raw
 
 from chatkeep.formats.drafts import Draft, is_same_message, parse_drafts
 from chatkeep.history.ownership import find_session, lock_session
-from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, save_branch
 from chatkeep.history.tree import Node, decode_entry, fetch_entries, find_message, move_head, select_by_id
 from chatkeep.model import limits, times
@@ -32,19 +32,16 @@ async def append_messages(
     if not drafts:
         raise InvalidRequest("messages cannot be empty.", "messages")
 
-    async def write(tx: Transaction) -> list[bytes]:
-        async def perform() -> tuple[list[bytes], Receipt]:
-            session = await lock_session(tx, owner, ref)
-            stored = await _append(tx, session, request, drafts)
-            return [entry for _, entry in stored], [session.number, [position for position, _ in stored]]
+    async def perform(tx: Transaction) -> tuple[list[bytes], Receipt]:
+        session = await lock_session(tx, owner, ref)
+        stored = await _append(tx, session, request, drafts)
+        return [entry for _, entry in stored], [session.number, [position for position, _ in stored]]
 
-        async def replay(receipt: Receipt) -> list[bytes]:
-            number, positions = receipt
-            return await fetch_entries(tx, await find_session(tx, owner, number), positions)
+    async def replay(tx: Transaction, receipt: Receipt) -> list[bytes]:
+        number, positions = receipt
+        return await fetch_entries(tx, await find_session(tx, owner, number), positions)
 
-        return await run_once(tx, owner, idempotency_key, ("append", ref, request), perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, idempotency_key, ("append", ref, request), perform, replay)
 
 
 async def read_drafts(messages: Raw, parse: Callable[[Raw], list[Draft]] = parse_drafts) -> list[Draft]:

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from chatkeep.formats.transcript import parse_turns, preview_of
 from chatkeep.history.chunks import fill_in_reply
@@ -14,7 +13,7 @@ from chatkeep.history.rows import POSITIONS_PER_SESSION, SessionRow
 from chatkeep.history.tree import decode_entries, fetch_entries, find_message, prepare_to_walk, trace_branch
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
-from chatkeep.model.entries import Entry
+from chatkeep.model.entries import Entry, Seq
 from chatkeep.model.names import check_id, check_ids
 from chatkeep.model.sessions import Session
 from chatkeep.storage import Database, Transaction
@@ -29,13 +28,12 @@ _OPENING = (
     f"FROM messages WHERE messages.owner = sessions.owner AND place > {_ORIGIN} "
     f"AND place <= {_ORIGIN} + {_OPENING_ENTRIES} AND role = 'user' ORDER BY place LIMIT 1"
 )
-_Seq = Annotated[int, Meta(ge=1, le=limits.MESSAGES_PER_SESSION)]
 
 
 class WindowQuery(Struct):
     at: str | None = None  # A message. It picks the branch, and by default the place on it.
-    before: _Seq | None = None
-    after: _Seq | None = None
+    before: Seq | None = None
+    after: Seq | None = None
 
     def __post_init__(self) -> None:
         check_ids(at=self.at)

@@ -80,14 +80,7 @@ async def settle_copied_reply(tx: Transaction, source: SessionRow, copy: Session
     if source.reply is not None:
         position = source.reply - source.origin + copy.origin
         [stored] = await fetch_entries(tx, copy, [position])
-        await settle(tx, copy, position, stored, await as_copied(tx, source, decode_entry(stored)))
-
-
-async def settle(tx: Transaction, session: SessionRow, position: int, stored: bytes, ended: Entry) -> None:
-    """Replace the streaming entry `stored`. The caller saves `session`."""
-    relabelled = msgspec.json.encode(msgspec.structs.replace(ended, message=decode_entry(stored).message))
-    session.written_bytes += max(0, len(relabelled) - len(stored))
-    await replace_message(tx, session, position, relabelled, to_draft(ended))
+        await replace_message(tx, copy, position, stored, to_draft(await as_copied(tx, source, decode_entry(stored))))
 
 
 async def drop_reply(tx: Transaction, session: SessionRow) -> None:

@@ -16,7 +16,7 @@ from chatkeep.formats.drafts import Draft, is_same_message
 from chatkeep.formats.imports import CheckedSession, check_session
 from chatkeep.history.appending import number_entry
 from chatkeep.history.ownership import ensure_owner, select_sessions, session_not_found, set_columns
-from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow, save_branch
 from chatkeep.history.sessions import insert_session
 from chatkeep.history.tree import Node, decode_entry, move_head, select_by_id
@@ -45,33 +45,29 @@ async def import_sessions(
         async with db.reading() as tx:
             return await _Batch(tx, owner, None).run(parts)
 
-    async def write(tx: Transaction) -> list[Outcome]:
+    async def perform(tx: Transaction) -> tuple[list[Outcome], Receipt]:
         owner_id = await ensure_owner(tx, owner)
+        outcomes = await _Batch(tx, owner, owner_id).run(parts)
+        # Ids, and errors that name a field, are the caller's text.
+        return outcomes, [
+            replace(outcome, id=None) if isinstance(part, CheckedSession) else None
+            for part, outcome in zip(parts, outcomes, strict=True)
+        ]
 
-        async def perform() -> tuple[list[Outcome], Receipt]:
-            outcomes = await _Batch(tx, owner, owner_id).run(parts)
-            # Ids, and errors that name a field, are the caller's text.
-            return outcomes, [
-                replace(outcome, id=None) if isinstance(part, CheckedSession) else None
-                for part, outcome in zip(parts, outcomes, strict=True)
-            ]
+    async def replay(tx: Transaction, receipt: Receipt) -> list[Outcome]:
+        outcomes = [
+            part if isinstance(part, Outcome) else msgspec.convert(kept, Outcome)
+            for part, kept in zip(parts, receipt, strict=True)
+        ]
+        for outcome in outcomes:
+            if outcome.resume:
+                rows = await select_sessions(tx, owner, "id", "AND number = $3", outcome.resume.number)
+                if not rows:
+                    raise session_not_found()
+                outcome.id = rows[0][0]
+        return outcomes
 
-        async def replay(receipt: Receipt) -> list[Outcome]:
-            outcomes = [
-                part if isinstance(part, Outcome) else msgspec.convert(kept, Outcome)
-                for part, kept in zip(parts, receipt, strict=True)
-            ]
-            for outcome in outcomes:
-                if outcome.resume:
-                    rows = await select_sessions(tx, owner, "id", "AND number = $3", outcome.resume.number)
-                    if not rows:
-                        raise session_not_found()
-                    outcome.id = rows[0][0]
-            return outcomes
-
-        return await run_once(tx, owner, idempotency_key, ("import", request), perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, idempotency_key, ("import", request), perform, replay, may_be_first=True)
 
 
 def _check_all(sessions: list[Raw]) -> list[CheckedSession | Outcome]:

@@ -22,7 +22,7 @@ from chatkeep.history.appending import extend_branch, read_drafts
 from chatkeep.history.deletion import remove_message
 from chatkeep.history.ownership import ensure_owner, find_session, lock_session, set_columns
 from chatkeep.history.reading import Span, read_span
-from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import SessionRow, encode_metadata, save_branch
 from chatkeep.history.sessions import insert_session
 from chatkeep.history.summaries import forget_summary_of
@@ -63,20 +63,18 @@ async def create_conversation(
     new = NewSession(new_id("conv"), metadata=metadata)
     drafts = await read_drafts(items, parse_items)
 
-    async def write(tx: Transaction) -> Session:
+    async def perform(tx: Transaction) -> tuple[Session, Receipt]:
         owner_id = await ensure_owner(tx, owner)
+        session = await insert_session(tx, owner_id, new)
+        await _store(tx, session, drafts)
+        return session.public(), [session.number]
 
-        async def perform() -> tuple[Session, Receipt]:
-            session = await insert_session(tx, owner_id, new)
-            await _store(tx, session, drafts)
-            return session.public(), [session.number]
+    async def replay(tx: Transaction, receipt: Receipt) -> Session:
+        return replace((await find_session(tx, owner, receipt[0])).public(), metadata=metadata or {})
 
-        async def replay(receipt: Receipt) -> Session:
-            return replace((await find_session(tx, owner, receipt[0])).public(), metadata=metadata or {})
-
-        return await run_once(tx, owner, idempotency_key, ("conversation", metadata, items), perform, replay)
-
-    return await db.write(write)
+    return await write_once(
+        db, owner, idempotency_key, ("conversation", metadata, items), perform, replay, may_be_first=True
+    )
 
 
 async def set_metadata(
@@ -85,17 +83,14 @@ async def set_metadata(
     """With a key, a late retry does not undo a newer change."""
     changes = SessionChanges(metadata=metadata)
 
-    async def write(tx: Transaction) -> Session:
-        async def perform() -> tuple[Session, Receipt]:
-            session = await set_columns(tx, owner, session_id, {"metadata": encode_metadata(metadata)})
-            return session.public(), [session.number]
+    async def perform(tx: Transaction) -> tuple[Session, Receipt]:
+        session = await set_columns(tx, owner, session_id, {"metadata": encode_metadata(metadata)})
+        return session.public(), [session.number]
 
-        async def replay(receipt: Receipt) -> Session:
-            return replace((await find_session(tx, owner, receipt[0])).public(), metadata=metadata)
+    async def replay(tx: Transaction, receipt: Receipt) -> Session:
+        return replace((await find_session(tx, owner, receipt[0])).public(), metadata=metadata)
 
-        return await run_once(tx, owner, idempotency_key, ("metadata", session_id, changes), perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, idempotency_key, ("metadata", session_id, changes), perform, replay)
 
 
 async def add_items(db: Database, owner: Owner, session_id: str, items: Raw, idempotency_key: str | None) -> list[Item]:
@@ -104,20 +99,17 @@ async def add_items(db: Database, owner: Owner, session_id: str, items: Raw, ide
     if not drafts:
         raise InvalidRequest("items cannot be empty.", "items")
 
-    async def write(tx: Transaction) -> list[Item]:
-        async def perform() -> tuple[list[Item], Receipt]:
-            session = await lock_session(tx, owner, session_id)
-            placed = await _store(tx, session, drafts)
-            return [item for _, item in placed], [session.number, [(at, item.slot) for at, item in placed]]
+    async def perform(tx: Transaction) -> tuple[list[Item], Receipt]:
+        session = await lock_session(tx, owner, session_id)
+        placed = await _store(tx, session, drafts)
+        return [item for _, item in placed], [session.number, [(at, item.slot) for at, item in placed]]
 
-        async def replay(receipt: Receipt) -> list[Item]:
-            number, spots = receipt
-            stored = await fetch_entries(tx, await find_session(tx, owner, number), [at for at, _ in spots])
-            return [_item_in(decode_entry(entry), slot) for entry, (_, slot) in zip(stored, spots, strict=True)]
+    async def replay(tx: Transaction, receipt: Receipt) -> list[Item]:
+        number, spots = receipt
+        stored = await fetch_entries(tx, await find_session(tx, owner, number), [at for at, _ in spots])
+        return [_item_in(decode_entry(entry), slot) for entry, (_, slot) in zip(stored, spots, strict=True)]
 
-        return await run_once(tx, owner, idempotency_key, ("items", session_id, items), perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, idempotency_key, ("items", session_id, items), perform, replay)
 
 
 async def list_items(

@@ -11,7 +11,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from chatkeep.history.ownership import ensure_owner
-from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.retries import Receipt, write_once
 from chatkeep.model import times
 from chatkeep.model.callers import BROWSER_SCOPES, CredentialKind, Grant, Owner, Scope
 from chatkeep.model.errors import Forbidden, NotFound, Unauthenticated
@@ -96,22 +96,21 @@ async def mint_token(
         secret = hmac.new(service_secret.encode(), key_id.encode(), "sha256").hexdigest()[:48]
         return Token(f"{key_id}_{secret}", owner.app, owner.user, scopes, expires_at)
 
-    async def write(tx: Transaction) -> Token:
-        async def perform() -> tuple[Token, Receipt]:
-            expires_at = times.from_now(timedelta(seconds=new.expires_in))
-            expires_at = min(expires_at, service.expires_at or expires_at)
-            key = Key(_new_key_id(), "token", owner.user, [owner.app], scopes, times.now(), expires_at)
-            token = token_for(key.id, expires_at)
-            await _insert(tx, key, token.token, service.key_id)
-            return token, [key.id, expires_at]
-
-        async def replay(receipt: Receipt) -> Token:
-            return token_for(*receipt)
-
+    async def perform(tx: Transaction) -> tuple[Token, Receipt]:
         await ensure_owner(tx, owner)
-        return await run_once(tx, owner, idempotency_key, ("token", service.key_id, new), perform, replay)
+        expires_at = times.from_now(timedelta(seconds=new.expires_in))
+        expires_at = min(expires_at, service.expires_at or expires_at)
+        key = Key(_new_key_id(), "token", owner.user, [owner.app], scopes, times.now(), expires_at)
+        token = token_for(key.id, expires_at)
+        await _insert(tx, key, token.token, service.key_id)
+        return token, [key.id, expires_at]
 
-    return await db.write(write)
+    async def replay(tx: Transaction, receipt: Receipt) -> Token:
+        return token_for(*receipt)
+
+    return await write_once(
+        db, owner, idempotency_key, ("token", service.key_id, new), perform, replay, may_be_first=True
+    )
 
 
 async def verify_key(db: Database, secret: str) -> Grant:

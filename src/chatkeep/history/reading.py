@@ -3,9 +3,7 @@
 import functools
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
-
-from msgspec import Meta
+from typing import NamedTuple
 
 from chatkeep.history.chunks import fill_in_reply
 from chatkeep.history.ownership import find_session, find_session_with
@@ -13,20 +11,18 @@ from chatkeep.history.rows import LONG_WORK_BYTES, POSITIONS_PER_SESSION, Sessio
 from chatkeep.history.tree import fetch_entries, is_known_current, prepare_to_walk, trace_branch
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
-from chatkeep.model.entries import EntryPage, EntryQuery
+from chatkeep.model.entries import EntryPage, EntryQuery, Seq
 from chatkeep.model.pages import DEFAULT_PAGE_ITEMS, Cursor, PageSize, bad_cursor, decode_cursor
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Row, Transaction
-
-_Seq = Annotated[int, Meta(ge=1, le=limits.MESSAGES_PER_SESSION)]
 
 
 class _Cursor(Cursor, tag="e"):
     session: int
     is_backward: bool
     size: PageSize
-    next_seq: _Seq
-    tip_seq: _Seq | None  # The branch that paging began on, or None for the whole tree.
+    next_seq: Seq
+    tip_seq: Seq | None  # The branch that paging began on, or None for the whole tree.
 
 
 class Span(NamedTuple):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from chatkeep.history.ownership import find_session, lock_session
-from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.history.tree import find_message
 from chatkeep.model import limits, times
@@ -30,24 +30,21 @@ class _Cursor(Cursor, tag="m"):
 async def add_metric(
     db: Database, owner: Owner, ref: SessionRef, new: NewMetric, idempotency_key: str | None = None
 ) -> Metric:
-    async def write(tx: Transaction) -> Metric:
-        async def perform() -> tuple[Metric, Receipt]:
-            session = await lock_session(tx, owner, ref)
-            if new.message_id is not None:
-                await find_message(tx, session, new.message_id, "message_id")
-            metric = await insert_metric(tx, session, new)
-            return metric, [session.number, metric.id]
+    async def perform(tx: Transaction) -> tuple[Metric, Receipt]:
+        session = await lock_session(tx, owner, ref)
+        if new.message_id is not None:
+            await find_message(tx, session, new.message_id, "message_id")
+        metric = await insert_metric(tx, session, new)
+        return metric, [session.number, metric.id]
 
-        async def replay(receipt: Receipt) -> Metric:
-            session = await find_session(tx, owner, receipt[0])
-            row = await tx.fetch_one(f"{_METRICS} AND id = $3", session.owner, *receipt)
-            if row is None:
-                raise NotFound("The metric has been deleted.")
-            return _to_metric(row)
+    async def replay(tx: Transaction, receipt: Receipt) -> Metric:
+        session = await find_session(tx, owner, receipt[0])
+        row = await tx.fetch_one(f"{_METRICS} AND id = $3", session.owner, *receipt)
+        if row is None:
+            raise NotFound("The metric has been deleted.")
+        return _to_metric(row)
 
-        return await run_once(tx, owner, idempotency_key, ("metric", ref, new), perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, idempotency_key, ("metric", ref, new), perform, replay)
 
 
 async def insert_metric(tx: Transaction, session: SessionRow, new: NewMetric) -> Metric:

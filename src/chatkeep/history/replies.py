@@ -22,13 +22,12 @@ from chatkeep.history.chunks import (
     find_reply,
     read_deltas,
     set_reply,
-    settle,
     with_text_so_far,
 )
 from chatkeep.history.ownership import find_session, lock_session
-from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow, save_branch
-from chatkeep.history.tree import decode_entry, fetch_entries, find_message
+from chatkeep.history.tree import decode_entry, fetch_entries, find_message, replace_message
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Entry
@@ -51,19 +50,16 @@ _NOTHING_YET = Raw(b'{"role":"assistant","content":""}')
 
 
 async def start_reply(db: Database, owner: Owner, ref: SessionRef, new: NewReply, key: str | None) -> ReplyProgress:
-    async def write(tx: Transaction) -> ReplyProgress:
-        async def perform() -> tuple[ReplyProgress, Receipt]:
-            session = await lock_session(tx, owner, ref)
-            await make_way(tx, session)
-            entry = await open_reply(tx, session, new)
-            return ReplyProgress(entry.id, 0), [session.number, session.reply]
+    async def perform(tx: Transaction) -> tuple[ReplyProgress, Receipt]:
+        session = await lock_session(tx, owner, ref)
+        await make_way(tx, session)
+        entry = await open_reply(tx, session, new)
+        return ReplyProgress(entry.id, 0), [session.number, session.reply]
 
-        async def replay(receipt: Receipt) -> ReplyProgress:
-            return ReplyProgress((await entry_at(tx, owner, *receipt)).id, 0)
+    async def replay(tx: Transaction, receipt: Receipt) -> ReplyProgress:
+        return ReplyProgress((await entry_at(tx, owner, *receipt)).id, 0)
 
-        return await run_once(tx, owner, key, ("reply", ref, new), perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, key, ("reply", ref, new), perform, replay)
 
 
 async def add_chunks(
@@ -71,18 +67,15 @@ async def add_chunks(
 ) -> ReplyProgress:
     check_id(message_id, "reply_id")
 
-    async def write(tx: Transaction) -> ReplyProgress:
-        async def perform() -> tuple[ReplyProgress, Receipt]:
-            session = await lock_session(tx, owner, ref)
-            offset = await store_chunks(tx, session, await _callers_reply(tx, session, message_id), chunks)
-            return ReplyProgress(message_id, offset), [session.number, session.reply, offset]
+    async def perform(tx: Transaction) -> tuple[ReplyProgress, Receipt]:
+        session = await lock_session(tx, owner, ref)
+        offset = await store_chunks(tx, session, await _callers_reply(tx, session, message_id), chunks)
+        return ReplyProgress(message_id, offset), [session.number, session.reply, offset]
 
-        async def replay(receipt: Receipt) -> ReplyProgress:
-            return ReplyProgress((await entry_at(tx, owner, *receipt[:2])).id, receipt[2])
+    async def replay(tx: Transaction, receipt: Receipt) -> ReplyProgress:
+        return ReplyProgress((await entry_at(tx, owner, *receipt[:2])).id, receipt[2])
 
-        return await run_once(tx, owner, key, ("chunks", ref, message_id, chunks), perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, key, ("chunks", ref, message_id, chunks), perform, replay)
 
 
 async def finish_reply(
@@ -90,41 +83,35 @@ async def finish_reply(
 ) -> EndedReply:
     check_id(message_id, "reply_id")
 
-    async def write(tx: Transaction) -> EndedReply:
-        async def perform() -> tuple[EndedReply, Receipt]:
-            session = await lock_session(tx, owner, ref)
-            position = (await find_message(tx, session, message_id, "reply_id")).position
-            if decode_entry((await fetch_entries(tx, session, [position]))[0]).status != finish.status:
-                await _callers_reply(tx, session, message_id)
-                await end_reply(tx, session, finish.status)
-            return EndedReply(message_id, finish.status), [session.number, position]
+    async def perform(tx: Transaction) -> tuple[EndedReply, Receipt]:
+        session = await lock_session(tx, owner, ref)
+        position = (await find_message(tx, session, message_id, "reply_id")).position
+        if decode_entry((await fetch_entries(tx, session, [position]))[0]).status != finish.status:
+            await _callers_reply(tx, session, message_id)
+            await end_reply(tx, session, finish.status)
+        return EndedReply(message_id, finish.status), [session.number, position]
 
-        async def replay(receipt: Receipt) -> EndedReply:
-            return EndedReply((await entry_at(tx, owner, *receipt)).id, finish.status)
+    async def replay(tx: Transaction, receipt: Receipt) -> EndedReply:
+        return EndedReply((await entry_at(tx, owner, *receipt)).id, finish.status)
 
-        return await run_once(tx, owner, key, ("finish", ref, message_id, finish), perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, key, ("finish", ref, message_id, finish), perform, replay)
 
 
 async def cancel_reply(db: Database, owner: Owner, ref: SessionRef, cancel: Cancel, key: str | None) -> Cancellation:
     """The writer, wherever it runs, finds its reply ended and stops."""
 
-    async def write(tx: Transaction) -> Cancellation:
-        async def perform() -> tuple[Cancellation, Receipt]:
-            session = await lock_session(tx, owner, ref)
-            reply, receipt = await find_reply(tx, session), [session.number, session.reply]
-            if reply is None or cancel.message_id not in (None, reply.message_id):
-                return Cancellation(None), []
-            await end_reply(tx, session, "incomplete", {"finish_reason": "cancelled"})
-            return Cancellation(reply.message_id), receipt
+    async def perform(tx: Transaction) -> tuple[Cancellation, Receipt]:
+        session = await lock_session(tx, owner, ref)
+        reply, receipt = await find_reply(tx, session), [session.number, session.reply]
+        if reply is None or cancel.message_id not in (None, reply.message_id):
+            return Cancellation(None), []
+        await end_reply(tx, session, "incomplete", {"finish_reason": "cancelled"})
+        return Cancellation(reply.message_id), receipt
 
-        async def replay(receipt: Receipt) -> Cancellation:
-            return Cancellation((await entry_at(tx, owner, *receipt)).id if receipt else None)
+    async def replay(tx: Transaction, receipt: Receipt) -> Cancellation:
+        return Cancellation((await entry_at(tx, owner, *receipt)).id if receipt else None)
 
-        return await run_once(tx, owner, key, ("cancel", ref, cancel), perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, key, ("cancel", ref, cancel), perform, replay)
 
 
 async def end_lapsed_replies(db: Database) -> None:
@@ -217,7 +204,7 @@ async def end_reply(
         decode_entry(stored), status=status, response_metadata=Raw(msgspec.json.encode(facts)) if facts else UNSET
     )
     entry = await with_text_so_far(tx, session, entry)
-    await settle(tx, session, position, stored, entry)
+    await replace_message(tx, session, position, stored, to_draft(entry))
     await drop_reply(tx, session)
     await save_branch(tx, session)
     return entry

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from chatkeep.history.ownership import OWNER_ID, session_not_found
+from chatkeep.history.ownership import OWNER_ID, ensure_owner, session_not_found
 from chatkeep.model import times
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import Gone, IdempotencyConflict, NotFound
 from chatkeep.model.names import check_id
-from chatkeep.storage import Transaction
+from chatkeep.storage import Database, Transaction
 
 T = TypeVar("T")
 
@@ -20,24 +20,51 @@ KEY_LIFETIME = timedelta(hours=24)
 
 # Row numbers and times from which an answer can be rebuilt. It never holds a caller's text.
 Receipt = list[Any]
+_Key = tuple[str, str, bytes]  # An app, a user and the key's hash.
+_OF_KEY = f"WHERE owner = {OWNER_ID} AND key_hash = $3"
 
 
-async def run_once(
-    tx: Transaction,
+async def write_once(
+    db: Database,
     owner: Owner,
     key: str | None,
     request: object,
-    perform: Callable[[], Awaitable[tuple[T, Receipt]]],
-    replay: Callable[[Receipt], Awaitable[T]],
+    perform: Callable[[Transaction], Awaitable[tuple[T, Receipt]]],
+    replay: Callable[[Transaction, Receipt], Awaitable[T]],
+    *,
+    may_be_first: bool = False,
 ) -> T:
-    """`request` is all that the answer depends on. `replay` raises `NotFound` if the result was deleted."""
+    """`request` is all that the answer depends on. `replay` raises `NotFound` if the result was deleted.
+
+    With `may_be_first`, the owner need not exist yet.
+    """
     if key is None:
-        return (await perform())[0]
+        return (await db.write(perform))[0]
     check_id(key, "Idempotency-Key")
     this_key = (owner.app, owner.user, _digest(key.encode()))
     request_hash = _digest(msgspec.json.format(msgspec.json.encode(request), indent=-1))
-    # A second request with this key waits here until the first commits or fails.
-    is_claimed = await tx.execute(
+
+    async def write(tx: Transaction) -> T:
+        if may_be_first:
+            await ensure_owner(tx, owner)
+        if await _claim(tx, this_key, request_hash):
+            answer, receipt = await perform(tx)
+            await tx.apply(f"UPDATE retries SET receipt = $4 {_OF_KEY}", *this_key, msgspec.json.encode(receipt))
+            return answer
+        receipt = await _earlier_receipt(tx, this_key, request_hash)
+        try:
+            return await replay(tx, receipt)
+        except NotFound:
+            raise Gone(
+                "This request succeeded before, and what it stored has since been deleted.", "Idempotency-Key"
+            ) from None
+
+    return await db.write(write)
+
+
+async def _claim(tx: Transaction, this_key: _Key, request_hash: bytes) -> int:
+    """A second request with this key waits here until the first commits or fails."""
+    return await tx.execute(
         "INSERT INTO retries (owner, key_hash, request_hash, created_at) "
         "SELECT id, $3, $4, $5 FROM owners WHERE app = $1 AND name = $2 "
         "ON CONFLICT (owner, key_hash) DO UPDATE "
@@ -48,12 +75,10 @@ async def run_once(
         times.now(),
         times.from_now(-KEY_LIFETIME),
     )
-    where = f"WHERE owner = {OWNER_ID} AND key_hash = $3"
-    if is_claimed:
-        answer, receipt = await perform()
-        await tx.apply(f"UPDATE retries SET receipt = $4 {where}", *this_key, msgspec.json.encode(receipt))
-        return answer
-    earlier = await tx.fetch_one(f"SELECT request_hash, receipt FROM retries {where}", *this_key)
+
+
+async def _earlier_receipt(tx: Transaction, this_key: _Key, request_hash: bytes) -> Receipt:
+    earlier = await tx.fetch_one(f"SELECT request_hash, receipt FROM retries {_OF_KEY}", *this_key)
     if earlier is None:  # There is no such owner, so there is no session to write to.
         raise session_not_found()
     if earlier[0] != request_hash:
@@ -61,12 +86,8 @@ async def run_once(
             "This idempotency key was first used with a different request. Resend that one, or use a new key.",
             "Idempotency-Key",
         )
-    try:
-        return await replay(msgspec.json.decode(earlier[1]))
-    except NotFound:
-        raise Gone(
-            "This request succeeded before, and what it stored has since been deleted.", "Idempotency-Key"
-        ) from None
+    receipt: Receipt = msgspec.json.decode(earlier[1])
+    return receipt
 
 
 def _digest(data: bytes) -> bytes:

@@ -12,7 +12,7 @@ from chatkeep.history.appending import extend_branch, read_drafts
 from chatkeep.history.chunks import as_copied
 from chatkeep.history.ownership import ensure_owner, find_session, lock_session, set_columns
 from chatkeep.history.reading import Span, read_span
-from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow, encode_metadata, save_branch
 from chatkeep.history.tree import (
     decode_entries,
@@ -151,28 +151,24 @@ async def make_session_once(
     request: object,
     fill: Callable[[Transaction, int], Awaitable[SessionRow]],
 ) -> Session:
-    async def write(tx: Transaction) -> Session:
+    async def perform(tx: Transaction) -> tuple[Session, Receipt]:
         owner_id = await ensure_owner(tx, owner)
+        made = await fill(tx, owner_id)
+        return made.public(), [made.number, made.head, made.shown, made.message_count, made.updated_at]
 
-        async def perform() -> tuple[Session, Receipt]:
-            made = await fill(tx, owner_id)
-            return made.public(), [made.number, made.head, made.shown, made.message_count, made.updated_at]
+    async def replay(tx: Transaction, receipt: Receipt) -> Session:
+        number, head, shown, message_count, updated_at = receipt
+        session = await find_session(tx, owner, number)
+        session.head_id = session.preview = None
+        if head:
+            tip, newest = map(decode_entry, await fetch_entries(tx, session, [head, shown or head]))
+            session.head_id, session.preview = tip.id, to_draft(newest).preview
+        return replace(
+            session.public(),
+            pinned=False,
+            archived=False,
+            message_count=message_count,
+            updated_at=updated_at,
+        )
 
-        async def replay(receipt: Receipt) -> Session:
-            number, head, shown, message_count, updated_at = receipt
-            session = await find_session(tx, owner, number)
-            session.head_id = session.preview = None
-            if head:
-                tip, newest = map(decode_entry, await fetch_entries(tx, session, [head, shown or head]))
-                session.head_id, session.preview = tip.id, to_draft(newest).preview
-            return replace(
-                session.public(),
-                pinned=False,
-                archived=False,
-                message_count=message_count,
-                updated_at=updated_at,
-            )
-
-        return await run_once(tx, owner, idempotency_key, request, perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, idempotency_key, request, perform, replay, may_be_first=True)

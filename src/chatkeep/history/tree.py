@@ -128,9 +128,8 @@ async def move_head(tx: Transaction, session: SessionRow, target: Node | None) -
 
 
 async def replace_message(tx: Transaction, session: SessionRow, position: int, stored: bytes, draft: Draft) -> None:
-    """Give the entry `stored` the draft's message. It keeps its id, place and time. The caller saves `session`."""
-    new = draft.entry
-    entry = msgspec.json.encode(msgspec.structs.replace(decode_entry(stored), message=new.message, format=new.format))
+    """Put the draft, which has the same id, place and time, where the entry `stored` is. The caller saves `session`."""
+    entry = msgspec.json.encode(draft.entry)
     await tx.apply(
         "UPDATE messages SET role = $3, entry = $4 WHERE owner = $1 AND position = $2",
         session.owner,
@@ -141,7 +140,7 @@ async def replace_message(tx: Transaction, session: SessionRow, position: int, s
     await note_changed_message(tx, session, position, has_new_text=True)
     session.written_bytes += max(0, len(entry) - len(stored))
     session.largest_entry = max(session.largest_entry, len(entry))
-    session.has_other_formats = session.has_other_formats or new.format != "chat"
+    session.has_other_formats = session.has_other_formats or draft.entry.format != "chat"
     if position >= (session.shown or 0):
         await refresh_preview(tx, session)
 

@@ -15,7 +15,7 @@ from chatkeep.history.ownership import ensure_owner, lock_session, set_columns
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.records import insert_metric
 from chatkeep.history.replies import end_reply, entry_at, make_way, open_reply, store_chunks
-from chatkeep.history.retries import Receipt, run_once
+from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import SessionRow
 from chatkeep.history.sessions import insert_session, lock_or_create_session
 from chatkeep.history.tree import Node, move_head
@@ -53,30 +53,26 @@ async def begin_turn(
 ) -> Slot:
     """Store the new messages and an empty reply in one write, or else nothing."""
 
-    async def write(tx: Transaction) -> Slot:
+    async def perform(tx: Transaction) -> tuple[Slot, Receipt]:
         # One user's turns begin one after another, on every server, so the count below is exact.
         owner_id = await ensure_owner(tx, owner, in_turn=True)
+        session = await lock_or_create_session(tx, owner, question.session)
+        await make_way(tx, session)
+        await _check_turn_count(tx, owner_id, most_turns)
+        if not question.drafts:
+            await move_head(tx, session, await _last_prompt(tx, session))
+        elif question.results:
+            await _check_results(tx, session, question)
+        elif session.title is None and not session.last_seq and (title := _title_of(question.drafts[0])):
+            await set_columns(tx, owner, session.number, {"title": title})
+        await extend_branch(tx, session, question.drafts, times.now(), {})
+        entry = await open_reply(tx, session, NewReply(LEASE_SECONDS), is_turn=True)
+        return Slot(owner, session.number, session.end, entry), [session.number, session.end]
 
-        async def perform() -> tuple[Slot, Receipt]:
-            session = await lock_or_create_session(tx, owner, question.session)
-            await make_way(tx, session)
-            await _check_turn_count(tx, owner_id, most_turns)
-            if not question.drafts:
-                await move_head(tx, session, await _last_prompt(tx, session))
-            elif question.results:
-                await _check_results(tx, session, question)
-            elif session.title is None and not session.last_seq and (title := _title_of(question.drafts[0])):
-                await set_columns(tx, owner, session.number, {"title": title})
-            await extend_branch(tx, session, question.drafts, times.now(), {})
-            entry = await open_reply(tx, session, NewReply(LEASE_SECONDS), is_turn=True)
-            return Slot(owner, session.number, session.end, entry), [session.number, session.end]
+    async def replay(tx: Transaction, receipt: Receipt) -> Slot:
+        return Slot(owner, receipt[0], receipt[1], await entry_at(tx, owner, *receipt), is_replay=True)
 
-        async def replay(receipt: Receipt) -> Slot:
-            return Slot(owner, receipt[0], receipt[1], await entry_at(tx, owner, *receipt), is_replay=True)
-
-        return await run_once(tx, owner, key, ("turn", question.session, request), perform, replay)
-
-    return await db.write(write)
+    return await write_once(db, owner, key, ("turn", question.session, request), perform, replay, may_be_first=True)
 
 
 async def read_slot(db: Database, slot: Slot) -> Entry:
@@ -120,22 +116,19 @@ async def end_turn(
 async def reset_session(db: Database, owner: Owner, session_id: str, key: str | None) -> None:
     """Swap the session for an empty one. Its title goes too, since that quotes its first message."""
 
-    async def write(tx: Transaction) -> Purge | None:
-        async def perform() -> tuple[Purge | None, Receipt]:
-            with contextlib.suppress(SessionNotFound):
-                session = await lock_session(tx, owner, session_id)
-                old, purge = session.public(), await drop_session(tx, session)
-                await insert_session(tx, owner_id, NewSession(old.id, None, old.project, old.agent_type, old.metadata))
-                return purge, []
-            return None, []
-
-        async def replay(_: Receipt) -> None:
-            return None
-
+    async def perform(tx: Transaction) -> tuple[Purge | None, Receipt]:
         owner_id = await ensure_owner(tx, owner)
-        return await run_once(tx, owner, key, ("reset", session_id), perform, replay)
+        with contextlib.suppress(SessionNotFound):
+            session = await lock_session(tx, owner, session_id)
+            old, purge = session.public(), await drop_session(tx, session)
+            await insert_session(tx, owner_id, NewSession(old.id, None, old.project, old.agent_type, old.metadata))
+            return purge, []
+        return None, []
 
-    if unfinished := await db.write(write):
+    async def replay(tx: Transaction, _: Receipt) -> None:
+        return None
+
+    if unfinished := await write_once(db, owner, key, ("reset", session_id), perform, replay, may_be_first=True):
         await finish_purge(db, unfinished)
 
 

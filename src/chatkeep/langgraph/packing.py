@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress, count, repeat
 from operator import not_
@@ -64,6 +64,8 @@ class Packer:
             return messages.blank(value) if in_model else []
         if type(value) is list or (type(value) is tuple and not in_model):
             return self._hollow_list(value, path, in_model)
+        if type(value) is deque:
+            return value if (rest := self._hollow_list(value, path, in_model)) is value else deque(rest, value.maxlen)
         if isinstance(value, dict):
             changes = self._hollow_members(value.items(), path, in_model)
             return value | changes if changes else value
@@ -180,7 +182,10 @@ class Unpacker:
         targets = [_follow(top, [0, *hole.path][: None if hole.index is not None else -1]) for hole in packed.holes]
         for hole, target in sorted(zip(packed.holes, targets, strict=True), key=lambda pair: -(pair[0].index or 0)):
             found = self._messages_of(hole)
-            if hole.index is not None:
+            if hole.index is not None and type(target) is deque:
+                for place, message in enumerate(found, hole.index):
+                    target.insert(place, message)
+            elif hole.index is not None:
                 target[hole.index : hole.index] = found
             elif found:  # In place of a deleted message stays an empty list, which reducers take for no update.
                 _put(target, hole.path[-1] if hole.path else 0, found[0])
@@ -212,7 +217,7 @@ def _key_of(message_id: object, content: bytes, repeats: Counter[Hashable]) -> t
 
 def _follow(value: Any, path: Sequence[Any]) -> Any:
     for step in path:
-        value = value[step] if isinstance(value, dict | list) else getattr(value, _public(step))
+        value = value[step] if isinstance(value, dict | list | deque) else getattr(value, _public(step))
     return value
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Raw, Struct, field
 
 from chatkeep.model import limits
+from chatkeep.model.entries import Int64
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.model.names import Id, check_id, check_ids, check_no_nul
 from chatkeep.model.pages import PageQuery, RowId
@@ -24,7 +25,6 @@ LONGEST_PIECE_ID = 200  # Leaves room to make an id for a second entry of the sa
 _MOST_PIECES_REFERRED_TO = 5_000_000
 _NAME_BYTES = 2000  # PostgreSQL's limit on an index row is about 2,700.
 
-_Integer = Annotated[int, Meta(ge=-limits.LARGEST_INTEGER, le=limits.LARGEST_INTEGER)]
 Namespace = Annotated[str, Meta(description="The subgraph; empty for the graph itself.")]
 Runs = Annotated[
     list[tuple[int, Annotated[int, Meta(ge=1)]]],
@@ -69,11 +69,11 @@ def from_runs(runs: Runs) -> list[int]:
 class Hole(Struct, array_like=True):
     """Where messages belong in a value: in the list at `path` from `index` on or, with no index, at `path` itself."""
 
-    path: list[str | _Integer]
-    index: _Integer | None
+    path: list[str | Int64]
+    index: Int64 | None
     runs: Runs
     # The messages that were given as `{"role", "content", "id"}`, by place, with the role as it was spelled.
-    roles: dict[_Integer, str] = field(default_factory=dict)
+    roles: dict[Int64, str] = field(default_factory=dict)
 
 
 class Value(Struct, array_like=True):
@@ -123,7 +123,7 @@ class State(Struct, array_like=True):
 class Write(Struct, array_like=True):
     task_id: str
     task_path: str
-    index: Annotated[_Integer, Meta(description="The first write at an index stays, unless the index is negative.")]
+    index: Annotated[Int64, Meta(description="The first write at an index stays, unless the index is negative.")]
     channel: str
     value: Value
 

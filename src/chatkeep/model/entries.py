@@ -11,6 +11,7 @@ from chatkeep.model.pages import CursorText, PageSize
 from chatkeep.model.times import Stamp, ZonedTime
 
 Int64 = Annotated[int, Meta(ge=-limits.LARGEST_INTEGER, le=limits.LARGEST_INTEGER)]
+Seq = Annotated[int, Meta(ge=1, le=limits.MESSAGES_PER_SESSION)]
 Format = Annotated[
     Literal["chat", "responses", "langchain"],
     Meta(description="A Chat Completions message, a Responses item, or a LangChain message dict."),

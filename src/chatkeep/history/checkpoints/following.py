@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from chatkeep.formats.drafts import Draft, to_draft
 from chatkeep.history.appending import extend_branch
@@ -16,7 +17,15 @@ from chatkeep.history.checkpoints.pieces import PIECE_JSON, REPEAT_MARK, select_
 from chatkeep.history.checkpoints.rows import Thread, writes_of
 from chatkeep.history.rows import save_branch
 from chatkeep.history.summaries import forget_summary_of
-from chatkeep.history.tree import Node, fetch_entries, move_head, replace_message, select_by_id, trace_branch
+from chatkeep.history.tree import (
+    Node,
+    decode_entry,
+    fetch_entries,
+    move_head,
+    replace_message,
+    select_by_id,
+    trace_branch,
+)
 from chatkeep.model import limits, times
 from chatkeep.model.checkpoints import OCCURRENCE_MARK, NewCheckpoint, Piece, State
 from chatkeep.model.entries import Entry
@@ -53,7 +62,7 @@ class _Placed(NamedTuple):
 async def follow(tx: Transaction, thread: Thread, new: NewCheckpoint, state: State, parent: Parent | None) -> None:
     """Bring the transcript up to a new checkpoint of the graph itself."""
     session = thread.session
-    before = msgspec.structs.astuple(session)
+    before = astuple(session)
     has_travelled = parent is not None and parent.id != thread.synced
     if parent is not None:
         await _return_to(tx, thread, parent.tip_seq, has_travelled)
@@ -72,7 +81,7 @@ async def follow(tx: Transaction, thread: Thread, new: NewCheckpoint, state: Sta
         for number, is_added in arrivals:
             if number in pieces and pieces[number].is_live:
                 await follower.place(pieces[number], is_added)
-    if msgspec.structs.astuple(session) != before:
+    if astuple(session) != before:
         await save_branch(tx, session)
 
 
@@ -205,6 +214,7 @@ class _Follower:
             older,
         ):
             await forget_summary_of(self._tx, session, position)
+            draft.entry = replace(decode_entry(older), message=draft.entry.message, format=draft.entry.format)
             await replace_message(self._tx, session, position, older, draft)
             await self._hand_over(piece, position)
 
