@@ -9,6 +9,7 @@ import pytest
 from tests.support.api import body, create, entry, refusal, session, session_path, user
 
 MIB = 2**20
+CALL = {"id": "c", "function": {"name": "find"}}
 MESSAGES = session_path("s", "/messages")
 # One route with a body from each API.
 ROUTES = [
@@ -58,6 +59,9 @@ LIMITS = {
     "entry value": ("POST", MESSAGES, 512, lambda n: appending(entry(user("x"), metadata={"k": "é" * n}))),
     "appended messages": ("POST", MESSAGES, 1000, lambda n: {"messages": [user("x")] * n}),
     "first messages": ("POST", "/v1/sessions", 1000, lambda n: {"messages": [user("x")] * n}),
+    "parts": ("POST", MESSAGES, 10_000, lambda n: appending(user([{"type": "text", "text": "x"}] * n))),
+    "calls": ("POST", MESSAGES, 10_000, lambda n: appending({"role": "assistant", "tool_calls": [CALL] * n})),
+    "values": ("POST", MESSAGES, 10**6, lambda n: appending(user('",[{' * 9) | {"numbers": [0] * (n - 3)})),
     "message depth": ("POST", MESSAGES, 128, lambda n: appending(user("x") | {"deep": nested(n - 3)})),
     **{
         f"depth at {route[1]}": (*route, 128, lambda n: {"title": "x", "thread_id": "s", "deep": nested(n - 1)})

@@ -131,6 +131,22 @@ def test_a_conversation_over_the_limit_is_named_and_the_rest_land(alice, save, m
     assert branches_of(alice) == [["a"], ["b"], ["c"]]
 
 
+@pytest.mark.parametrize(
+    ("rest", "last_cause"),
+    [
+        (" " * 500_000, "item 2: It is larger"),
+        ("," + json.dumps({"x": [0] * 60_000}), "item 2: It is larger"),
+        (("," + json.dumps({"x": ["x" * 1000] * 300})) * 9, "Nothing after them"),
+    ],
+    ids=["white space", "small values", "many large ones"],
+)
+def test_reading_ends_though_a_file_passes_the_limit_in_odd_ways(alice, save, monkeypatch, rest, last_cause):
+    monkeypatch.setattr(limits, "CONVERSATION_BYTES", 100_000)
+    report = alice.import_files(save(f"[{json.dumps(chain('a'))}{rest}]".encode()))
+    assert last_cause in causes(report)[-1]
+    assert branches_of(alice) == [["a"]]
+
+
 def test_bad_conversations_are_named_while_good_ones_land_and_a_rerun_adds_nothing(alice, save):
     bad = {
         "mapping must be an object": {"title": "Bad", "mapping": 5},

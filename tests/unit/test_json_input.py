@@ -35,6 +35,17 @@ def test_depth_scan_agrees_with_a_recursive_count(value, text, wrappers, scan_by
             assert parse_document(data, Any) == value
 
 
+def values_in(value):
+    """An empty list or object counts as if it held one."""
+    inner = list(value.values()) if isinstance(value, dict) else value
+    return max(1, len(inner)) + sum(map(values_in, inner)) if isinstance(inner, list) else 0
+
+
+@given(json_values, st.booleans())
+def test_the_count_of_values_agrees_with_a_recursive_one(value, is_ascii):
+    assert json_input.count_values(json.dumps(value, ensure_ascii=is_ascii).encode(), 0) == values_in(value)
+
+
 def test_width_and_brackets_in_strings_are_not_depth():
     value = [[{}]] * 200 + ["[" * 200_000 + "\\", '"' + "{" * 200]
     assert parse_document(json.dumps(value).encode(), Any) == value

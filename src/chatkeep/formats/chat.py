@@ -1,11 +1,13 @@
 """The parts of an OpenAI Chat Completions message that Chatkeep reads. The rest is stored unread."""
 
+from collections.abc import Sized
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from chatkeep.model.errors import InvalidRequest
+from chatkeep.model import limits
+from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.model.json_input import parse_value
 
 Role = Literal["system", "developer", "user", "assistant", "tool", "function", "custom"]
@@ -71,6 +73,8 @@ def parse_message(raw: Raw, where: str) -> ChatMessage:
             f'{where} has role "tool" but no tool_call_id. Set it to the id of the call it answers.',
             f"{where}.tool_call_id",
         )
+    if message.tool_calls:
+        check_count(message.tool_calls, f"{where}.tool_calls")
     for index, call in enumerate(message.tool_calls or ()):
         if call.function is None and call.custom is None:
             param = f"{where}.tool_calls[{index}].function"
@@ -79,8 +83,15 @@ def parse_message(raw: Raw, where: str) -> ChatMessage:
     return message
 
 
+def check_count(parts: Sized, where: str) -> None:
+    """Each view of a message takes a step in Python for each of its parts and calls."""
+    if len(parts) > limits.MESSAGE_PARTS:
+        raise LimitExceeded(f"{where} has too many items; the limit is {limits.MESSAGE_PARTS}.", where)
+
+
 def check_parts(content: Content, where: str) -> None:
     if isinstance(content, list):
+        check_count(content, where)
         for index, part in enumerate(content):
             parse_value(part, _PartOrText, f"{where}[{index}]")
 

@@ -9,7 +9,7 @@ from chatkeep.formats.transcript import check_as_chat, preview_of
 from chatkeep.model import limits
 from chatkeep.model.entries import Entry, NewEntry
 from chatkeep.model.errors import InvalidRequest, LimitExceeded, TooLarge
-from chatkeep.model.json_input import compact, compact_object, parse_value
+from chatkeep.model.json_input import compact, compact_object, count_values, parse_value
 from chatkeep.model.names import check_id, check_metadata, new_id
 from chatkeep.model.times import to_stamp
 
@@ -77,6 +77,9 @@ def check_message_size(message: Raw, where: str) -> None:
     if len(message) > limits.MESSAGE_BYTES:
         limit = f"{limits.MESSAGE_BYTES // limits.MIB} MiB"
         raise TooLarge(f"{where} has {len(message)} bytes; the limit for a message is {limit}.", where)
+    most = limits.MESSAGE_VALUES
+    if len(message) > most and count_values(bytes(message), most) > most:
+        raise LimitExceeded(f"{where} has too many JSON values; the limit is {most} for a message.", where)
 
 
 def check_fields(new: NewEntry | Entry, where: str) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
-from chatkeep.formats.chat import ROLES, ChatMessage, Content, Function, ToolCall, check_parts
+from chatkeep.formats.chat import ROLES, ChatMessage, Content, Function, ToolCall, check_count, check_parts
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.json_input import parse_value
 
@@ -54,6 +54,7 @@ def as_chat(raw: Raw, where: str) -> ChatMessage | None:
     check_parts(data.content, f"{where}.data.content")
     calls = None
     if data.tool_calls or data.invalid_tool_calls:
+        check_count(data.tool_calls + data.invalid_tool_calls, f"{where}.data.tool_calls")
         calls = [
             ToolCall(call.id or "", Function(call.name or "", bytes(call.args).decode())) for call in data.tool_calls
         ]

@@ -11,6 +11,7 @@ from chatkeep.formats.chat import (
     CustomCall,
     Function,
     ToolCall,
+    check_count,
     check_parts,
     text_of,
     without_thinking,
@@ -93,6 +94,7 @@ def as_chat(item: Raw, where: str) -> ChatMessage | None:
 def _as_content(content: str | list[Raw], where: str) -> Content:
     if isinstance(content, str):
         return content
+    check_count(content, where)
     parts = [parse_value(part, Part, f"{where}[{index}]") for index, part in enumerate(content)]
     check_parts(content, where)
     shown = [(part, raw) for part, raw in zip(parts, content, strict=True) if without_thinking([raw])]

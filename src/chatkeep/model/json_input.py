@@ -22,6 +22,9 @@ _ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-
 _SCAN_BYTES = 64 * limits.KIB
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_BEFORE_A_VALUE = b"[{,"
+_NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(_BEFORE_A_VALUE + b'"'))
+_STRING = re.compile(rb'"[^"]*"')
 _PROBLEM_AT_PATH = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$([^`]*)`)?", re.DOTALL)
 _NAMED_FIELD = re.compile(r"Object (missing required|contains unknown) field `(.*)`", re.DOTALL)
 _LONGEST_QUOTE = 80
@@ -85,13 +88,25 @@ def _decoder(expected: Any) -> msgspec.json.Decoder[Any]:
 def check_depth(data: bytes, deepest: int) -> None:
     if data.count(b"[") + data.count(b"{") <= deepest:
         return
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
+    unescaped = _without_escaped_quotes(data)
     depth, in_string = 0, 0
     for start in range(0, len(unescaped), _SCAN_BYTES):
         depths, in_string = depths_along(unescaped[start : start + _SCAN_BYTES], depth, in_string)
         if max(depths) > deepest:
             raise LimitExceeded(f"The JSON is nested too deeply; the limit is {limits.JSON_DEPTH} levels.")
         depth = depths[-1]
+
+
+def count_values(data: bytes, if_above: int) -> int:
+    """About how many values the JSON text holds, or 0 if a quick look shows that it has no more than `if_above`."""
+    if len(data) <= if_above or sum(map(data.count, _BEFORE_A_VALUE)) <= if_above:
+        return 0
+    marks = _without_escaped_quotes(data).translate(None, _NOT_BEFORE_A_VALUE).replace(b'""', b"")
+    return len(_STRING.sub(b"", marks))
+
+
+def _without_escaped_quotes(data: bytes) -> bytes:
+    return data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
 
 
 def depths_along(text: bytes, depth: int, in_string: int = 0) -> tuple[list[int], int]:

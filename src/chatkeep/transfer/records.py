@@ -13,11 +13,14 @@ import ijson
 
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest, LimitExceeded, MalformedJSON
-from chatkeep.model.json_input import depths_along, mend_surrogates
+from chatkeep.model.json_input import count_values, depths_along, mend_surrogates
 
 _READ_BYTES = 64 * limits.KIB
 # LibreChat nests two levels for each message. The parser's memory grows with the square of the depth.
 _DEEPEST = 5000
+_LEAST_VALUE_BYTES = 32
+_SLACK_BYTES = limits.MIB  # What one read can weigh, of which part may be the next record's.
+_MOST_RESTARTS = 5  # Each reads the file from its start.
 _LINES_TO_TRY = 20
 _NOT_ENDS = ("start_map", "start_array", "map_key")
 _NUMBER = re.compile(rb"(NaN|-?Infinity)|\d+(?:\.\d*)?(?:[eE][+-]?\d*)?")
@@ -34,8 +37,14 @@ class Record(NamedTuple):
 
 def too_large() -> LimitExceeded:
     return LimitExceeded(
-        f"It is larger than the limit of {limits.CONVERSATION_BYTES // limits.MIB} MiB a conversation."
+        f"It is larger than the limit of {limits.CONVERSATION_BYTES // limits.MIB} MiB a conversation, "
+        f"where each JSON value counts as {_LEAST_VALUE_BYTES} bytes or more."
     )
+
+
+def _weigh(data: bytes) -> int:
+    """What it counts for against the limit. A value takes far more memory than the two bytes that can spell it."""
+    return max(len(data), _LEAST_VALUE_BYTES * count_values(data, len(data) // _LEAST_VALUE_BYTES))
 
 
 def read_start(stream: IO[bytes]) -> bytes:
@@ -68,7 +77,7 @@ def read_records(stream: IO[bytes], start: bytes) -> Iterator[Record]:
         yield from _read_document(stream, start.startswith(b"["))
         return
     for number, line in read_lines(stream):
-        yield Record(f"line {number}", _parse_line(line), len(line or b""))
+        yield Record(f"line {number}", _parse_line(line), _weigh(line or b""))
 
 
 def _has_a_record_a_line(stream: IO[bytes], start: bytes) -> bool:
@@ -86,7 +95,7 @@ def _has_a_record_a_line(stream: IO[bytes], start: bytes) -> bool:
 
 
 def _parse_line(line: bytes | None) -> Any:
-    if line is None:
+    if line is None or _weigh(line) > limits.CONVERSATION_BYTES:
         return too_large()
     try:
         return _decode_line(mend_surrogates(line).decode("utf-8-sig"))
@@ -117,7 +126,7 @@ class _Feed:
         if self.is_weighing and self.record_bytes > limits.CONVERSATION_BYTES:
             raise _OverLimit
         chunk = next(self._chunks, b"")
-        self.record_bytes += len(chunk)
+        self.record_bytes += min(_weigh(chunk), len(chunk) + _SLACK_BYTES)
         return chunk
 
 
@@ -127,14 +136,15 @@ def _read_document(stream: IO[bytes], is_array: bool) -> Iterator[Record]:
     def where() -> str:
         return f"item {count}" if is_array or count > 1 else ""
 
-    while True:
+    for _ in range(_MOST_RESTARTS):
         feed = _Feed(stream)
         try:
             if count:  # The parser cannot drop an item half-way, so start again and pass over the items so far.
                 events = ijson.parse(feed, multiple_values=True)
                 ends = (1 for at, kind, _ in events if at == prefix and kind not in _NOT_ENDS)
-                for _ in islice(ends, count):
-                    feed.record_bytes = 0
+                if sum(islice(ends, count)) < count:  # What passed the limit was white space.
+                    return
+                feed.record_bytes = 0
                 values = ijson.items(events, prefix)
             else:
                 values = ijson.items(feed, prefix, multiple_values=True)
@@ -142,7 +152,7 @@ def _read_document(stream: IO[bytes], is_array: bool) -> Iterator[Record]:
             for value in values:
                 count += 1
                 size, feed.record_bytes = feed.record_bytes, 0
-                yield Record(where(), too_large() if size > limits.CONVERSATION_BYTES + _READ_BYTES else value, size)
+                yield Record(where(), too_large() if size > limits.CONVERSATION_BYTES + _SLACK_BYTES else value, size)
             return
         except _OverLimit:
             count += 1
@@ -152,6 +162,7 @@ def _read_document(stream: IO[bytes], is_array: bool) -> Iterator[Record]:
             count += 1
             yield Record(where(), MalformedJSON(f"{_explain(error)} Nothing after it was read."), 0)
             return
+    yield Record("", LimitExceeded(f"{_MOST_RESTARTS} conversations are too large. Nothing after them was read."), 0)
 
 
 def _explain(error: Exception) -> str:
