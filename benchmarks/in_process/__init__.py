@@ -1,7 +1,7 @@
 """Chatkeep inside a program, beside the stores that the Agents SDK and LangGraph come with.
 
 The contenders take turns, with their default settings, on stores in one folder. Every answer is checked, and
-a wrong one ends the run. The parts:
+a wrong one ends the run. A floor does only what no implementation on Chatkeep's tables could leave out. The parts:
 
   agents    ChatkeepSession against the SDK's SQLiteSession on a file: reads and appends.
   graph     The time of a LangGraph turn late in a long thread, and the size of the store at that turn.

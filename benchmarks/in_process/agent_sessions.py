@@ -3,18 +3,45 @@
 import asyncio
 import contextlib
 import functools
+import json
 import time
 
+import msgspec
 from agents import SQLiteSession
 
+from benchmarks import floor
 from benchmarks.in_process.measuring import Comparison, require, take_turns
 from benchmarks.messages import message_text
 from chatkeep import Chatkeep
 from chatkeep.agents import ChatkeepSession
+from chatkeep.history.sessions import create_session
+from chatkeep.history.transcripts import open_transcript
+from chatkeep.model.callers import Owner
+from chatkeep.model.sessions import NewSession
+from chatkeep.storage import open_database
 
 _PEER = "SQLiteSession"
 _READS = {"Read 100": (100, None), "Read 1,000": (1000, None), "Newest 20 of 1,000": (1000, 20)}
 _APPENDS = {"Append alone": (1, 1), "Append from 32 tasks, each to its session": (32, 5)}
+
+
+class _FloorSession:
+    """Chatkeep's SQL and commit for an append, with no client, no checks and no search index."""
+
+    def __init__(self, db, session_id):
+        self._place = (db, Owner("default", "ada"), session_id)
+
+    async def create(self):
+        await create_session(*self._place[:2], NewSession(self._place[2]))
+        return self
+
+    async def add_items(self, items):
+        await floor.append(*self._place, msgspec.Raw(msgspec.json.encode(items[0])))
+
+    async def get_items(self):
+        transcript = await open_transcript(*self._place)
+        pages = [json.loads(b"[%b]" % page.joined) async for page in transcript.stored_pages()]
+        return [entry["message"] for page in pages for entry in page]
 
 
 def _item(number):
@@ -63,14 +90,17 @@ def compare(folder, rounds, calls):
             contenders = {name: functools.partial(once, subject) for name, subject in subjects.items()}
             take_turns(contenders, 1)  # Warms up.
             times = take_turns(contenders, rounds)
-            return Comparison(operation, times["ours"], _PEER, times[_PEER], target)
+            return Comparison(operation, times["ours"], _PEER, times[_PEER], target, floor=times.get("floor"))
 
         for operation, (length, limit) in _READS.items():
             sessions, items = open_sessions(operation), [_item(number) for number in range(length)]
             for session in sessions.values():
                 run(session.add_items(items))
             yield measure(operation, 2, _read, sessions, limit, items[-(limit or length) :], calls)
+        db = run(open_database(folder / "floor.db", create=True))
+        stack.callback(lambda: run(db.close()))
         for operation, (tasks, target) in _APPENDS.items():
             pairs = [open_sessions(f"{tasks} {task}") for task in range(tasks)]
             groups = {name: [pair[name] for pair in pairs] for name in pairs[0]}
+            groups["floor"] = [run(_FloorSession(db, f"{tasks} {task}").create()) for task in range(tasks)]
             yield measure(operation, target, _append, groups, calls if tasks == 1 else max(1, calls // 4))

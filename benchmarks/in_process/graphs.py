@@ -1,11 +1,13 @@
 """One LangGraph conversation, two messages a turn, on each checkpointer."""
 
+import asyncio
 import contextlib
 import functools
 import sys
 from typing import Annotated, TypedDict
 
 import apsw
+import msgspec
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -17,6 +19,8 @@ from benchmarks.in_process.measuring import Comparison, require, take_turns, tim
 from benchmarks.messages import message_text
 from chatkeep import Chatkeep
 from chatkeep.langgraph import ChatkeepSaver
+from chatkeep.langgraph.messages import StoredPiece, from_piece
+from chatkeep.storage import open_database
 from tests.support.postgres import run_sql
 
 THREAD = {"configurable": {"thread_id": "thread"}}
@@ -57,6 +61,33 @@ class Conversation:
             self.turn()
 
 
+class Floor(Conversation):
+    """The least that a durable checkpointer can add: one read of the messages' JSON, new objects, and three commits.
+
+    LangGraph waits for each of a turn's three checkpoints before it sends the next.
+    """
+
+    def __init__(self, state, location, run):
+        super().__init__(state, None)
+        self.db, self._run = run(open_database(location, create=True)), run
+        run(self.db.write(lambda tx: tx.execute("CREATE TABLE floor (message BYTEA)")))
+
+    def turn(self):
+        loading, self.messages = timed(self._run, self._load())
+        spent = super().turn()
+        return loading + spent + timed(self._run, self._save())[0]
+
+    async def _load(self):
+        [(joined,)] = await self.db.fetch("SELECT CAST(string_agg(message, ',') AS BYTEA) FROM floor")
+        pieces = msgspec.json.decode(b"[%b]" % (joined or b""), type=list[StoredPiece])
+        return [from_piece(piece, None) for piece in pieces]
+
+    async def _save(self):
+        new = [{"format": "langchain", "message": {"type": one.type, "data": vars(one)}} for one in self.messages[-2:]]
+        for message in (None, *map(msgspec.json.encode, new)):
+            await self.db.write(lambda tx, one=message: tx.execute("INSERT INTO floor VALUES ($1)", one))
+
+
 class Conversations(contextlib.ExitStack):
     """Each in a store of its own, and made once, since the parts share them and they are slow to fill."""
 
@@ -66,23 +97,28 @@ class Conversations(contextlib.ExitStack):
         self._made = {}
 
     def get(self, who, database, state, turns):
-        """`who` is "ours", "peer" or "none"."""
+        """`who` is "ours", "peer", "floor" or "none"."""
         key = (who, database, state)
         if key not in self._made:
             print(f"Running {turns} turns: {' '.join(filter(None, key))} ...", file=sys.stderr)
-            self._made[key] = Conversation(STATES[state], *self._open(*key))
+            self._made[key] = self._open(*key)
         self._made[key].advance_to(turns)
         return self._made[key]
 
     def _open(self, who, database, state):
         if who == "none":
-            return None, None
+            return Conversation(STATES[state], None)
         location = self._postgres.new_database() if database == "postgres" else str(self._folder / f"{who}-{state}.db")
         if who == "ours":
-            return ChatkeepSaver(self.enter_context(Chatkeep(location)), "ada"), location
+            return Conversation(STATES[state], ChatkeepSaver(self.enter_context(Chatkeep(location)), "ada"), location)
+        if who == "floor":
+            run = self.enter_context(contextlib.closing(asyncio.new_event_loop())).run_until_complete
+            floor = Floor(STATES[state], location, run)
+            self.callback(lambda: run(floor.db.close()))
+            return floor
         saver = self.enter_context(PEERS[database].from_conn_string(location))
         saver.setup()
-        return saver, location
+        return Conversation(STATES[state], saver, location)
 
 
 def megabytes(location):
@@ -96,7 +132,7 @@ def megabytes(location):
 
 def compare(conversations, databases, turns, timed_turns):
     """The timed turns are the last ones, so that the sizes are those after `turns`."""
-    keys = [(who, database, state) for state in STATES for database in databases for who in ("ours", "peer")]
+    keys = [(who, database, state) for state in STATES for database in databases for who in ("ours", "peer", "floor")]
     keys += [("none", "", state) for state in STATES]
     everyone = {key: conversations.get(*key, turns - timed_turns) for key in keys}
     times = take_turns({key: one.turn for key, one in everyone.items()}, timed_turns)
@@ -106,8 +142,8 @@ def compare(conversations, databases, turns, timed_turns):
         for state in STATES:
             ours, theirs = times["ours", database, state], times["peer", database, state]
             bare = times["none", "", state]
-            yield Comparison(f"Turn {turns}, {place}, {state}", ours, peer, theirs, None)
-            yield Comparison(f"... above no checkpointer ({bare:.2f} ms)", ours - bare, peer, theirs - bare, 2)
+            title, floor = f"Turn {turns}, {place}, {state}, above {bare:.1f} ms", times["floor", database, state]
+            yield Comparison(title, ours - bare, peer, theirs - bare, 2, floor=floor - bare)
         for state, target in (("plain", None), ("DeltaChannel", 2)):
             ours, theirs = size("ours", database, "plain"), size("peer", database, state)
             yield Comparison(

@@ -4,7 +4,9 @@ import statistics
 import time
 from typing import NamedTuple
 
-HEADER = ["Operation", "Chatkeep", "Peer", "Peer's figure", "Times better", "Target", ""]
+from benchmarks.reporting import verdict
+
+HEADER = ["Operation", "Chatkeep", "Peer", "Peer's figure", "Times better", "The floor", "Target", "Result"]
 
 
 class Comparison(NamedTuple):
@@ -16,16 +18,16 @@ class Comparison(NamedTuple):
     theirs: float
     target: float | None
     unit: str = "ms"
+    floor: float | None = None
 
     def row(self):
         ours, theirs = (f"{cost:,.{3 if abs(cost) < 1 else 2}f} {self.unit}" for cost in (self.ours, self.theirs))
         if min(self.ours, self.theirs) <= 0:  # A difference of two times can be.
-            return [self.operation, ours, self.peer, theirs, "", "", "lost in noise"]
+            return [self.operation, ours, self.peer, theirs, "", "", "", "lost in noise"]
         ratio = self.theirs / self.ours
-        verdict = (
-            ["", ""] if self.target is None else [f"{self.target:,}x", "met" if ratio >= self.target else "missed"]
-        )
-        return [self.operation, ours, self.peer, theirs, f"{ratio:,.2f}x", *verdict]
+        floor = f"{self.theirs / self.floor:,.2f}x" if self.floor and self.floor > 0 else ""
+        judged = ["", ""] if self.target is None else [f"{self.target:,}x", verdict(ratio >= self.target)]
+        return [self.operation, ours, self.peer, theirs, f"{ratio:,.2f}x", floor, *judged]
 
 
 def require(is_right, what):

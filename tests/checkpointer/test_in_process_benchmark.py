@@ -22,6 +22,6 @@ def test_a_checkpointer_that_loses_history_ends_the_run(tmp_path):
             conversation.turn()
 
 
-@pytest.mark.parametrize(("ours", "verdict"), [(5, "met"), (5.1, "missed"), (-1, "lost in noise")])
+@pytest.mark.parametrize(("ours", "verdict"), [(5, "met"), (5.1, "**missed**"), (-1, "lost in noise")])
 def test_a_target_is_judged_by_the_ratio(ours, verdict):
     assert Comparison("read", ours, "peer", theirs=10, target=2).row()[-1] == verdict
