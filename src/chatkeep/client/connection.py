@@ -111,7 +111,7 @@ class Connection:
 
     async def send(self, request: Request) -> bytes:
         transport = self._link.transport
-        if transport and transport.works_on_any_loop and not self._is_closed:
+        if transport and transport.works_on_any_loop and not self.home.is_closing:
             return await self._send_with_retries(request)  # The trip home would take longer than the work.
         return await self.home.finish(self._send_with_retries(request))
 
@@ -150,7 +150,7 @@ class Connection:
                     return _SUCCEEDED_EARLIER
                 raise
             except Unavailable as error:
-                if self._is_closed and transport.works_on_any_loop:
+                if transport.works_on_any_loop and self.home.is_closing:
                     raise already_closed() from None
                 may_have_landed = may_have_landed or not isinstance(error, _NOTHING_WAS_DONE)
                 pause = retry_pause(error, attempt, self.retries)

@@ -47,10 +47,11 @@ class PostgresDatabase(Database):
     }
     table_names_sql = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
-    def __init__(self, name: str, pool: Pool, begin_write: str) -> None:
+    def __init__(self, name: str, pool: Pool, begin_write: str, is_pooled: bool) -> None:
         self.name = name
         self._pool = pool
         self._begin_write = begin_write
+        self._is_pooled = is_pooled
 
     @classmethod
     async def connect(cls, url: str) -> Self:
@@ -71,7 +72,7 @@ class PostgresDatabase(Database):
         # An acknowledged write is on disk, even if the server's default says otherwise, now or later.
         durable = "on" if synchronous_commit == "off" else synchronous_commit
         begin_write = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = '{durable}'"
-        return cls(name, Pool(connect, pool_size), begin_write)
+        return cls(name, Pool(connect, pool_size), begin_write, is_pooled)
 
     @contextlib.asynccontextmanager
     async def _transaction(self, begin: str | None) -> AsyncIterator[Transaction]:
@@ -86,8 +87,9 @@ class PostgresDatabase(Database):
                 yield tx
                 if begin:
                     await tx.flush()
-                    # Under load, this spares the next transaction a round trip.
-                    heir = self._pool.next_waiter()
+                    # Beginning the next transaction here saves it a round trip.
+                    # But a pooler would never get its backend back.
+                    heir = None if self._is_pooled else self._pool.next_waiter()
                     await connection.execute(f"COMMIT; {heir.begin}" if heir and heir.begin else "COMMIT")
         except BaseException as error:
             if connection is not None:
