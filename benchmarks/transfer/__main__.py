@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.messages import message_text
-from benchmarks.reporting import hardware, table
+from benchmarks.reporting import hardware, table, verdict
 from chatkeep import Chatkeep
 from tests.support.servers import Server
 
@@ -106,10 +106,6 @@ def measure_memory(store, folder, megabytes):
         f"Import {source.stat().st_size / 1e6:,.0f} MB, {messages:,} messages": importing,
         f"Export them, {exported.stat().st_size / 1e6:,.0f} MB": exporting,
     }
-
-
-def verdict(is_met):
-    return "met" if is_met else "missed"
 
 
 def rate_row(door, rates):
