@@ -84,13 +84,7 @@ async def settle_copied_reply(tx: Transaction, source: SessionRow, copy: Session
 
 
 async def drop_reply(tx: Transaction, session: SessionRow) -> None:
+    """The caller saves `session`."""
     for table in ("replies", "reply_chunks"):
         await tx.apply(f"DELETE FROM {table} {OF_SESSION}", session.owner, session.number)
-    await set_reply(tx, session, None)
-
-
-async def set_reply(tx: Transaction, session: SessionRow, position: int | None) -> None:
-    session.reply = position
-    await tx.apply(
-        "UPDATE sessions SET reply = $3 WHERE owner = $1 AND number = $2", session.owner, session.number, position
-    )
+    session.reply = None

@@ -122,11 +122,12 @@ async def read_span(
 ) -> tuple[bytes, int | None]:
     """Return up to `size` entries from one end of the span, oldest first, and the position that comes next.
 
-    The entries are weighed before they are loaded, and the page ends early if it would be too large.
+    Entries that could be large are weighed before they are loaded, and the page ends early if it would be too large.
     """
     if span.last <= session.origin and not span.detour:
         return b"", None
-    sizes = "SELECT position, length(entry) FROM messages WHERE owner = $1 AND"
+    is_small = session.bytes_at_most(2 * (size + 1) if span.detour else size + 1) <= LONG_WORK_BYTES
+    sizes = f"SELECT position, length(entry), {'entry' if is_small else 'NULL'} FROM messages WHERE owner = $1 AND"
     order = f"{span.column} DESC" if is_backward else span.column
     candidates: list[Row] = list(
         await tx.fetch(
@@ -143,12 +144,15 @@ async def read_span(
         candidates.sort(key=lambda row: row[0], reverse=is_backward)
     positions: list[int] = []
     page_bytes = 0
-    for position, entry_bytes in candidates[:size]:
+    for position, entry_bytes, _ in candidates[:size]:
         if positions and page_bytes + entry_bytes > limits.PAGE_BYTES:
             break
         positions.append(position)
         page_bytes += entry_bytes
     following = candidates[len(positions)][0] if len(candidates) > len(positions) else None
+    if is_small:
+        entries = [row[2] for row in candidates[: len(positions)]]
+        return b",".join(reversed(entries) if is_backward else entries), following
     return b",".join(await fetch_entries(tx, session, sorted(positions), page_bytes)), following
 
 

@@ -21,7 +21,6 @@ from chatkeep.history.chunks import (
     drop_reply,
     find_reply,
     read_deltas,
-    set_reply,
     with_text_so_far,
 )
 from chatkeep.history.ownership import find_session, lock_session
@@ -153,7 +152,7 @@ async def open_reply(tx: Transaction, session: SessionRow, new: NewReply, is_tur
         new.lease_seconds,
         times.from_now(timedelta(seconds=new.lease_seconds)),
     )
-    await set_reply(tx, session, position)
+    session.reply = position
     await save_branch(tx, session)
     return decode_entry(stored)
 

@@ -104,8 +104,8 @@ async def save_branch(tx: Transaction, session: SessionRow) -> None:
     """Store the columns that follow from the session's messages."""
     await tx.apply(
         "UPDATE sessions SET head = $3, head_id = $4, shown = $5, preview = $6, message_count = $7, "
-        "last_seq = $8, written_bytes = $9, largest_entry = $10, updated_at = $11, has_other_formats = $12 "
-        "WHERE owner = $1 AND number = $2",
+        "last_seq = $8, written_bytes = $9, largest_entry = $10, updated_at = $11, has_other_formats = $12, "
+        "reply = $13 WHERE owner = $1 AND number = $2",
         session.owner,
         session.number,
         session.head,
@@ -118,4 +118,5 @@ async def save_branch(tx: Transaction, session: SessionRow) -> None:
         session.largest_entry,
         session.updated_at,
         bool(session.has_other_formats),
+        session.reply,
     )
