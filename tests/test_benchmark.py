@@ -2,13 +2,17 @@
 
 import dataclasses
 import shutil
+from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.http import contest, load, report
+from benchmarks.http import chart, contest, load, report
 from benchmarks.http.apis import Session
 from benchmarks.http.operations import OPERATIONS
-from benchmarks.http.ours import DIALECTS, Chatkeep, Native
+from benchmarks.http.ours import DIALECTS, Chatkeep, Floor, Native
+from benchmarks.scale.stores import SizedStore, messages
+from chatkeep import Chatkeep as Keep
+from tests.support.stores import count, on_store, problems
 
 pytestmark = pytest.mark.skipif(not shutil.which("wrk"), reason=load.HOW_TO_GET)
 
@@ -62,3 +66,24 @@ def test_errors_under_load_are_counted(chatkeep):
     with chatkeep.awake():
         turn = load.apply_load(chatkeep.port, [missing], connections=1, **BY_COUNT)
     assert turn.failure == "1 of 1 not 2xx"
+
+
+def test_the_floor_passes_the_same_checks(tmp_path):
+    with contest.running([floor := Floor(tmp_path, "sqlite", [], users=2)], starts=1):
+        assert {key: run(floor, key)[floor.name].failure for key in OPERATIONS} == dict.fromkeys(OPERATIONS)
+
+
+def test_the_chart_shows_the_rate(chatkeep):
+    results = {"rename": run(chatkeep, "rename")}
+    label = f"{results['rename'][chatkeep.name].median('rate'):,.0f} {chatkeep.name}"
+    assert label in [shape.text for shape in ElementTree.fromstring(chart.draw(results))]
+
+
+def test_a_store_that_is_filled_by_copying_is_sound_but_for_its_search_index(tmp_path):
+    sized = SizedStore(tmp_path, "sqlite", 3000, long_length=20)
+    sized.folder.mkdir()
+    sized.prepare()
+    assert count(sized.store, "messages") == 4020
+    assert [problem for problem in on_store(sized.store, problems) if "index" not in problem] == []
+    with Keep(sized.store) as keep:
+        assert [one["message"] for one in keep.user("user-2").session("chat-1").messages()] == messages(10, 10)
