@@ -98,17 +98,17 @@ async def test_context_of_another_tip_follows_that_branch(store):
 @pytest.mark.parametrize(("last", "most_rows"), [(user("Hi"), 40), (result("lost"), 250)])
 async def test_entries_read_depend_on_the_window_and_not_the_session(store, monkeypatch, last, most_rows):
     read, make_entries = [], reading.EntryPage
-    fetch_entries = reading.fetch_entries
 
-    async def count_fetched(tx, session, positions, *rest):
-        read.append(len(positions))
-        return await fetch_entries(tx, session, positions, *rest)
+    async def count_span(*args):
+        joined, following = await reading.read_span(*args)
+        read.append(joined.count(b'"seq"'))
+        return joined, following
 
     def count_page(joined, *rest):
         read.append(joined.count(b'"seq"'))
         return make_entries(joined, *rest)
 
-    monkeypatch.setattr(reading, "fetch_entries", count_fetched)
+    monkeypatch.setattr("chatkeep.history.context.read_span", count_span)
     monkeypatch.setattr(reading, "EntryPage", count_page)
     async with opened(store) as db:
         await create_session(db, ALICE, request(NewSession, id="s", messages=[SYSTEM]))

@@ -60,7 +60,7 @@ def mutate_json(value, chance):
 
 
 def mutate_bytes(data, chance):
-    for _ in range(chance.randint(1, 3)):
+    for _ in range(chance.choice([1, 1, 1, 3])):  # More than one rarely leaves anything that parses.
         at = chance.randrange(len(data) + 1)
-        data = data[:at] + chance.choice(_ODD_BYTES) + data[at + chance.choice([0, 1, 8, len(data)]) :]
+        data = data[:at] + chance.choice(_ODD_BYTES) + data[at + chance.choice([0, 0, 1, 1, 8, len(data)]) :]
     return data

@@ -14,7 +14,7 @@ from chatkeep.history.ownership import lock_session
 from chatkeep.history.rows import save_branch
 from chatkeep.history.search import finding, indexing
 from chatkeep.history.search.changes import drop_leftovers
-from chatkeep.history.tree import fetch_entries, find_message, replace_message
+from chatkeep.history.tree import decode_entry, fetch_entries, find_message, replace_message
 from chatkeep.history.turns import Question, begin_turn
 from chatkeep.maintenance.upkeep import update_index
 from chatkeep.model.checkpoints import ThreadCopy
@@ -45,7 +45,9 @@ async def replace(db, session_id, message_id, text):
     async def write(tx):
         session = await lock_session(tx, ALICE, session_id)
         position = (await find_message(tx, session, message_id, "id")).position
-        await replace_message(tx, session, position, (await fetch_entries(tx, session, [position]))[0], draft)
+        [stored] = await fetch_entries(tx, session, [position])
+        draft.entry = msgspec.structs.replace(decode_entry(stored), message=draft.entry.message)
+        await replace_message(tx, session, position, stored, draft)
         await save_branch(tx, session)
 
     await db.write(write)

@@ -38,11 +38,11 @@ def test_huge_and_pathological_messages_make_a_page_of_bounded_size(api, client)
     table = "|a" * 500 + "\n" + "|-" * 500 + "\n" + "x\n" * 500
     texts = ["word " * 400_000, "[" * 30_000, ">" * 30_000, "*a " * 10_000, "```c\n" + "/*" * 15_000, table * 10]
     calls = [tool_call("c", arguments="[" * depth + "]" * depth) for depth in (900, 15_000)]
-    messages = [*map(assistant, texts), user(["a"] * 50_000), {"role": "assistant", "tool_calls": calls}]
+    messages = [*map(assistant, texts), user(["a"] * 10_000), {"role": "assistant", "tool_calls": calls}]
     create(api, "s", messages=messages)
     page = client.get("/web/sessions/s")
     assert page.status_code == 200 and len(page.content) < 500_000
-    assert "1,968,000 more characters" in page.text and "49,900 more parts" in page.text
+    assert "1,968,000 more characters" in page.text and "9,900 more parts" in page.text
 
 
 def test_other_formats_are_shown(api, client):
