@@ -1,13 +1,11 @@
 """One LangGraph conversation, two messages a turn, on each checkpointer."""
 
-import asyncio
 import contextlib
 import functools
 import sys
 from typing import Annotated, TypedDict
 
 import apsw
-import msgspec
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -15,16 +13,16 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import _messages_delta_reducer
 
+from benchmarks.in_process.floor_saver import FloorSaver
 from benchmarks.in_process.measuring import Comparison, require, take_turns, timed
 from benchmarks.messages import message_text
 from chatkeep import Chatkeep
 from chatkeep.langgraph import ChatkeepSaver
-from chatkeep.langgraph.messages import StoredPiece, from_piece
-from chatkeep.storage import open_database
 from tests.support.postgres import run_sql
 
 THREAD = {"configurable": {"thread_id": "thread"}}
 PEERS = {"sqlite": SqliteSaver, "postgres": PostgresSaver}
+_NOT_OF_CHECKPOINTS = "relname NOT IN ('pieces', 'checkpoints', 'checkpoint_writes')"
 _DATABASE_NAMES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
 
@@ -61,33 +59,6 @@ class Conversation:
             self.turn()
 
 
-class Floor(Conversation):
-    """The least that a durable checkpointer can add: one read of the messages' JSON, new objects, and three commits.
-
-    LangGraph waits for each of a turn's three checkpoints before it sends the next.
-    """
-
-    def __init__(self, state, location, run):
-        super().__init__(state, None)
-        self.db, self._run = run(open_database(location, create=True)), run
-        run(self.db.write(lambda tx: tx.execute("CREATE TABLE floor (message BYTEA)")))
-
-    def turn(self):
-        loading, self.messages = timed(self._run, self._load())
-        spent = super().turn()
-        return loading + spent + timed(self._run, self._save())[0]
-
-    async def _load(self):
-        [(joined,)] = await self.db.fetch("SELECT CAST(string_agg(message, ',') AS BYTEA) FROM floor")
-        pieces = msgspec.json.decode(b"[%b]" % (joined or b""), type=list[StoredPiece])
-        return [from_piece(piece, None) for piece in pieces]
-
-    async def _save(self):
-        new = [{"format": "langchain", "message": {"type": one.type, "data": vars(one)}} for one in self.messages[-2:]]
-        for message in (None, *map(msgspec.json.encode, new)):
-            await self.db.write(lambda tx, one=message: tx.execute("INSERT INTO floor VALUES ($1)", one))
-
-
 class Conversations(contextlib.ExitStack):
     """Each in a store of its own, and made once, since the parts share them and they are slow to fill."""
 
@@ -112,10 +83,7 @@ class Conversations(contextlib.ExitStack):
         if who == "ours":
             return Conversation(STATES[state], ChatkeepSaver(self.enter_context(Chatkeep(location)), "ada"), location)
         if who == "floor":
-            run = self.enter_context(contextlib.closing(asyncio.new_event_loop())).run_until_complete
-            floor = Floor(STATES[state], location, run)
-            self.callback(lambda: run(floor.db.close()))
-            return floor
+            return Conversation(STATES[state], self.enter_context(contextlib.closing(FloorSaver(location))))
         saver = self.enter_context(PEERS[database].from_conn_string(location))
         saver.setup()
         return Conversation(STATES[state], saver, location)
@@ -124,10 +92,15 @@ class Conversations(contextlib.ExitStack):
 def megabytes(location):
     """Tables and indexes: SQLite's pages, or PostgreSQL's relations after a plain VACUUM. No write-ahead log."""
     if location.startswith("postgres"):
-        run_sql(location, "VACUUM")
-        return int(run_sql(location, "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")[0][0]) / 1e6
+        return _relation_megabytes(location, "TRUE")
     with contextlib.closing(apsw.Connection(location)) as connection:
         return connection.pragma("page_count") * connection.pragma("page_size") / 1e6
+
+
+def _relation_megabytes(url, condition):
+    run_sql(url, "VACUUM")
+    sql = f"SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables WHERE {condition}"
+    return int(run_sql(url, sql)[0][0]) / 1e6
 
 
 def compare(conversations, databases, turns, timed_turns):
@@ -146,6 +119,8 @@ def compare(conversations, databases, turns, timed_turns):
             yield Comparison(title, ours - bare, peer, theirs - bare, 2, floor=floor - bare)
         for state, target in (("plain", None), ("DeltaChannel", 2)):
             ours, theirs = size("ours", database, "plain"), size("peer", database, state)
-            yield Comparison(
-                f"Store after {turns} turns, {place}, plain", ours, f"{peer}, {state}", theirs, target, "MB"
-            )
+            floor = None
+            if target and database == "postgres":  # The same store with no checkpoints at all.
+                floor = _relation_megabytes(everyone["ours", database, "plain"].location, _NOT_OF_CHECKPOINTS)
+            title = f"Store after {turns} turns, {place}, plain"
+            yield Comparison(title, ours, f"{peer}, {state}", theirs, target, "MB", floor)

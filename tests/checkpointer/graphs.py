@@ -100,8 +100,9 @@ def stored_bytes(store, user):
     """All that a user's threads hold, with whatever is deflated or in base64 unpacked."""
     of_user = f"WHERE owner IN (SELECT id FROM owners WHERE name = '{user}')"
     found = [repr(query(store, f"SELECT * FROM {table} {of_user}")).encode() for table in ("sessions", "messages")]
-    for column, table in (("state", "checkpoints"), ("writes", "checkpoint_writes")):
-        found += [inflate(row[0]) for row in query(store, f"SELECT {column} FROM {table} {of_user}")]
+    for (state,) in query(store, f"SELECT state FROM checkpoints {of_user}"):
+        found.append(inflate(msgspec.msgpack.decode(state)[1]))
+    found += [inflate(writes) for (writes,) in query(store, f"SELECT writes FROM checkpoint_writes {of_user}")]
     for (body,) in query(store, f"SELECT body FROM pieces {of_user} AND body IS NOT NULL"):
         piece = msgspec.json.decode(body)
         if piece["format"] == "blob":

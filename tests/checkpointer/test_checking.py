@@ -14,7 +14,6 @@ DAMAGE = {
     "DELETE FROM pieces": "piece 2 is missing",
     "UPDATE checkpoints SET state = substr(state, 1, 9)": "a row of checkpoints cannot be read",
     "UPDATE checkpoint_writes SET writes = substr(writes, 1, 9)": "a row of checkpoint_writes cannot be read",
-    "DELETE FROM threads": "its thread is missing",
 }
 
 

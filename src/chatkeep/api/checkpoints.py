@@ -9,9 +9,9 @@ from chatkeep.model.callers import Scope
 from chatkeep.model.checkpoints import (
     CheckpointHeader,
     CheckpointQuery,
-    Checkpoints,
     CheckpointUpdate,
     HeaderQuery,
+    Loaded,
     Numbered,
     Pruning,
     ThreadCopy,
@@ -36,9 +36,9 @@ async def save_checkpoint(call: Call, session_id: str, body: CheckpointUpdate) -
 
 
 @api.route("GET", _CHECKPOINTS, access=Scope.READ, errors=(404,))
-async def load_checkpoint(call: Call, session_id: str, query: CheckpointQuery) -> Checkpoints:
+async def load_checkpoint(call: Call, session_id: str, query: CheckpointQuery) -> Loaded:
     """Get a checkpoint with its writes and pieces."""
-    return await loading.load_checkpoints(call.db, call.owner, session_id, query)
+    return await loading.load_checkpoint(call.db, call.owner, session_id, query)
 
 
 @api.route("DELETE", _CHECKPOINTS, access=Scope.DELETE, errors=(404,))

@@ -29,10 +29,11 @@ async def find_session(reader: Database | Transaction, owner: Owner, ref: Sessio
 
 
 async def find_session_with(
-    db: Database, owner: Owner, ref: SessionRef, columns: str, *args: object
+    reader: Database | Transaction, owner: Owner, ref: SessionRef, columns: str, *args: object, lock: bool = False
 ) -> tuple[SessionRow, Row]:
     """Also compute `columns` from the session, in the same statement. Their parameters start at $4."""
-    rows = await select_sessions(db, owner, f"{ROW_COLUMNS}, {columns}", _matching(ref), ref, *args)
+    rest = _matching(ref) + (" FOR UPDATE" if lock else "")
+    rows = await select_sessions(reader, owner, f"{ROW_COLUMNS}, {columns}", rest, ref, *args)
     return _only([row[:_ROW_WIDTH] for row in rows]), rows[0][_ROW_WIDTH:]
 
 

@@ -1,5 +1,8 @@
 """A session's row, and the positions of its messages."""
 
+import functools
+from operator import attrgetter
+
 import msgspec
 from msgspec import Struct
 
@@ -100,23 +103,23 @@ def encode_metadata(metadata: dict[str, str] | None) -> str:
     return msgspec.json.encode(metadata or {}).decode()
 
 
+# The columns that follow from a session's messages.
+BRANCH_COLUMNS = (
+    *("head", "head_id", "shown", "preview", "message_count", "last_seq", "written_bytes", "largest_entry"),
+    *("updated_at", "has_other_formats", "reply"),
+)
+branch_of = attrgetter(*BRANCH_COLUMNS)
+
+
 async def save_branch(tx: Transaction, session: SessionRow) -> None:
-    """Store the columns that follow from the session's messages."""
-    await tx.apply(
-        "UPDATE sessions SET head = $3, head_id = $4, shown = $5, preview = $6, message_count = $7, "
-        "last_seq = $8, written_bytes = $9, largest_entry = $10, updated_at = $11, has_other_formats = $12, "
-        "reply = $13 WHERE owner = $1 AND number = $2",
-        session.owner,
-        session.number,
-        session.head,
-        session.head_id,
-        session.shown,
-        session.preview,
-        session.message_count,
-        session.last_seq,
-        session.written_bytes,
-        session.largest_entry,
-        session.updated_at,
-        bool(session.has_other_formats),
-        session.reply,
-    )
+    await save_columns(tx, session, BRANCH_COLUMNS, branch_of(session))
+
+
+async def save_columns(tx: Transaction, session: SessionRow, names: tuple[str, ...], values: Row) -> None:
+    await tx.apply(_update_sql(names), session.owner, session.number, *values)
+
+
+@functools.cache
+def _update_sql(names: tuple[str, ...]) -> str:
+    assignments = ", ".join(f"{name} = ${number}" for number, name in enumerate(names, start=3))
+    return f"UPDATE sessions SET {assignments} WHERE owner = $1 AND number = $2"

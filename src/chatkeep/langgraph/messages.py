@@ -1,6 +1,5 @@
-"""One message to and from its piece. A turn does this for the whole history, so the usual case is kept lean."""
+"""One message to its piece. A turn does this for the whole history, so the usual case is kept lean."""
 
-import base64
 import contextlib
 import hashlib
 import json
@@ -10,10 +9,9 @@ from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
-import pydantic
 from langchain_core import messages as lc
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from chatkeep.formats.chat import ROLES
 from chatkeep.formats.transcript import check_as_chat
@@ -23,15 +21,14 @@ from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.json_input import parse_document
 from chatkeep.model.names import check_id
 
-_CLASSES: dict[str, type[lc.BaseMessage]] = {
+CLASSES: dict[str, type[lc.BaseMessage]] = {
     kind.model_fields["type"].default: kind
     for kind in (
         *(lc.HumanMessage, lc.AIMessage, lc.SystemMessage, lc.ToolMessage, lc.FunctionMessage, lc.ChatMessage),
         *(lc.AIMessageChunk, lc.RemoveMessage),
     )
 }
-_KINDS = {name: (kind, set(kind.model_fields)) for name, kind in _CLASSES.items()}
-PLAIN_CLASSES = frozenset(_CLASSES.values())
+PLAIN_CLASSES = frozenset(CLASSES.values())
 _SHORTHAND_CLASSES: dict[str, type[lc.BaseMessage]] = {
     "user": lc.HumanMessage,
     "human": lc.HumanMessage,
@@ -50,13 +47,9 @@ _SHOWN_FIELDS = (
     "tool_call_id",
     "response_metadata",
 )
-_EXACT_KEY = "chatkeep_exact"
+EXACT_KEY = "chatkeep_exact"
 _DEEPEST_JSON = limits.JSON_DEPTH // 2  # The request around a message counts too.
 _NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError)
-_new, _set = object.__new__, object.__setattr__
-_set_extra, _set_names, _set_private = (
-    vars(pydantic.BaseModel)[f"__pydantic_{slot}__"].__set__ for slot in ("extra", "fields_set", "private")
-)
 _extra_fields, _id_field = attrgetter("__pydantic_extra__"), itemgetter("id")
 _encode = msgspec.json.Encoder().encode
 
@@ -77,7 +70,7 @@ def is_message(value: object) -> bool:
                 and value["role"] in _DICT_ROLES
                 and ("content" in value or "tool_calls" in value)
             )
-        return "id" in value and "content" in value and isinstance(value.get("type"), str) and value["type"] in _CLASSES
+        return "id" in value and "content" in value and isinstance(value.get("type"), str) and value["type"] in CLASSES
     return isinstance(value, lc.BaseMessage)
 
 
@@ -101,18 +94,25 @@ def quick_form(message: Any) -> tuple[object, bytes] | None:
         return None
 
 
-def quick_keys(run: list[Any]) -> list[Hashable]:
-    """For each message, its id and the hash of its JSON, or None if it lacks either."""
+def plain_forms(run: list[Any]) -> tuple[list[bytes], list[Hashable]] | None:
+    """Each one's JSON and key, if all are LangChain's own messages and have ids. No step of this runs in Python."""
     if PLAIN_CLASSES.issuperset(map(type, run)) and not any(map(_extra_fields, run)):
-        with contextlib.suppress(KeyError, *_NOT_JSON):  # No step of this runs in Python.
+        with contextlib.suppress(KeyError, *_NOT_JSON):
             fields = list(map(vars, run))
             ids = list(map(_id_field, fields))
             if set(map(type, ids)) == {str} and all(ids):
-                return list(zip(ids, map(hash, map(_encode, fields)), strict=True))
-    return [
-        (quick[0], hash(quick[1])) if quick and quick[0] and type(quick[0]) is str else None
-        for quick in map(quick_form, run)
-    ]
+                contents = list(map(_encode, fields))
+                return contents, list(zip(ids, map(hash, contents), strict=True))
+    return None
+
+
+def quick_keys(run: list[Any]) -> list[Hashable]:
+    """For each message, its id and the hash of its JSON, or None if it lacks either."""
+    return plain[1] if (plain := plain_forms(run)) else list(map(key_of, map(quick_form, run)))
+
+
+def key_of(quick: tuple[object, bytes] | None) -> Hashable:
+    return (quick[0], hash(quick[1])) if quick and quick[0] and type(quick[0]) is str else None
 
 
 def form_of(message: Any, quick: tuple[object, bytes] | None, serde: SerializerProtocol) -> Form:
@@ -140,7 +140,7 @@ def to_piece(message: Any, form: Form, occurrence: int) -> NewPiece:
     else:
         piece = next(filter(_can_be_shown, _likenesses(message)))
         exact = _encode([form.exact_type, form.content])
-        piece.message = Raw(b'%b,"%b":%b}' % (bytes(piece.message)[:-1], _EXACT_KEY.encode(), exact))
+        piece.message = Raw(b'%b,"%b":%b}' % (bytes(piece.message)[:-1], EXACT_KEY.encode(), exact))
     is_anonymous = not (isinstance(form.id, str) and form.id)
     return NewPiece(
         piece.message,
@@ -148,43 +148,6 @@ def to_piece(message: Any, form: Form, occurrence: int) -> NewPiece:
         id=f"{_made_up_id(form.content)}{OCCURRENCE_MARK}{occurrence}" if is_anonymous else _usable_id(str(form.id)),
         is_anonymous=is_anonymous,
     )
-
-
-class StoredPiece(Struct, gc=False):
-    """A piece, or the entry that holds it."""
-
-    message: Any  # A dict, or a blob's text.
-    format: str = "chat"
-
-
-def has_exact_forms(pieces: list[StoredPiece]) -> bool:
-    return any([_EXACT_KEY in piece.message for piece in pieces])  # noqa: C419 (twice as fast as a generator)
-
-
-def exact_form(piece: StoredPiece) -> tuple[str, bytes] | None:
-    """What the serializer made of a message that is not plain data."""
-    exact = None if piece.format == "blob" else piece.message.get(_EXACT_KEY)
-    return None if exact is None else (exact[0], base64.b64decode(exact[1]))
-
-
-def from_piece(piece: StoredPiece, serde: SerializerProtocol) -> Any:
-    """A message, which takes the piece's objects for its own, or a blob's text."""
-    stored = piece.message
-    if _EXACT_KEY in stored and (exact := exact_form(piece)):
-        return serde.loads_typed(exact)
-    if piece.format == "chat" or piece.format == "blob":
-        return stored
-    fields = stored["data"]
-    kind, names = _KINDS[stored["type"]]
-    if len(fields) != len(names) or not names.issuperset(fields):  # Written by another version of LangChain.
-        return kind(**fields)
-    # It was valid when it was stored. Validating it again would be most of the cost of a turn.
-    message = _new(kind)
-    _set(message, "__dict__", fields)
-    _set_extra(message, {})
-    _set_names(message, names.copy())
-    _set_private(message, None)
-    return message
 
 
 def _is_json(value: object, depth: int = 0) -> bool:

@@ -3,13 +3,12 @@
 import base64
 import copy
 import dataclasses
-import functools
 import hashlib
 import zlib
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress, count, repeat
-from operator import not_
+from operator import attrgetter, not_
 from typing import Any
 
 import msgspec
@@ -19,8 +18,9 @@ from langgraph.types import Send
 from msgspec import Raw
 
 from chatkeep.langgraph import messages
-from chatkeep.langgraph.messages import StoredPiece, is_message
-from chatkeep.model.checkpoints import FIRST_PROVISIONAL, Checkpoints, Hole, NewPiece, Value, from_runs, to_runs
+from chatkeep.langgraph.messages import is_message
+from chatkeep.langgraph.recipes import Recipe, make
+from chatkeep.model.checkpoints import FIRST_PROVISIONAL, Hole, NewPiece, Value, from_runs, to_runs
 
 # The numbers of the pieces that a thread is known to have. A key is made from a hash, so it holds no text.
 Known = dict[Hashable, int]
@@ -28,7 +28,6 @@ Path = list[str | int]
 
 _LARGEST_INLINE_BYTES = 256
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
-_decode_pieces = msgspec.json.Decoder(list[StoredPiece], float_hook=float).decode
 
 
 class Packer:
@@ -143,34 +142,18 @@ class Packer:
 class Unpacker:
     """Unpacks the values of one answer, and notes which pieces the thread has."""
 
-    def __init__(self, serde: SerializerProtocol, loaded: Checkpoints) -> None:
+    def __init__(self, serde: SerializerProtocol, recipes: dict[int, Recipe], made: dict[int, Any]) -> None:
         self._serde = serde
-        self._joined = loaded.pieces
-        self._numbers: list[int] = msgspec.json.decode(loaded.numbers)
-        pieces = _decode_pieces(loaded.pieces)
-        built = list(map(messages.from_piece, pieces, repeat(serde)))
-        keys = messages.quick_keys(built)
-        # The content of the messages whose keys depend on their lists, or on the serializer.
-        self._irregular: dict[int, bytes] = {}
-        if not all(keys) or messages.has_exact_forms(pieces):
-            for at, piece in enumerate(pieces):
-                if form := messages.exact_form(piece) or (None if keys[at] else messages.quick_form(built[at])):
-                    self._irregular[self._numbers[at]], keys[at] = form[1], None
-        self._unused = dict(zip(self._numbers, built, strict=True))
-        self.known: Known = dict(zip(keys, self._numbers, strict=True))
-        self.known.pop(None, None)
-
-    @functools.cached_property
-    def _undecoded(self) -> dict[int, Raw]:
-        return dict(zip(self._numbers, msgspec.json.decode(self._joined, type=list[Raw]), strict=True))
+        self._recipes = recipes
+        self._unused = made
+        self.known: Known = dict(zip(map(attrgetter("key"), recipes.values()), recipes, strict=True))
+        self._has_keyless = self.known.pop(None, None) is not None
 
     def _take(self, number: int) -> Any:
         """Two values may hold one piece, and each gets objects of its own. None: its message was deleted."""
         if number in self._unused:
             return self._unused.pop(number)
-        if number in self._undecoded:
-            return messages.from_piece(_decode_pieces(b"[%b]" % self._undecoded[number])[0], self._serde)
-        return None
+        return make(self._recipes[number], self._serde) if number in self._recipes else None
 
     def unpack(self, packed: Value) -> Any:
         data = packed.data
@@ -194,10 +177,10 @@ class Unpacker:
     def _messages_of(self, hole: Hole) -> list[Any]:
         numbers = from_runs(hole.runs)
         found = list(map(self._take, numbers))
-        if self._irregular:
+        if self._has_keyless:
             repeats: Counter[Hashable] = Counter()
             for number, message in zip(numbers, found, strict=True):
-                if content := self._irregular.get(number):
+                if message is not None and (content := self._recipes[number].content):
                     message_id = message.get("id") if type(message) is dict else message.id
                     self.known.setdefault(_key_of(message_id, content, repeats)[0], number)
         for place, role in hole.roles.items():

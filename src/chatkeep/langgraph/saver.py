@@ -28,13 +28,14 @@ from chatkeep.client.requests import encode_body
 from chatkeep.langgraph import moving
 from chatkeep.langgraph.metadata import metadata_to_keep
 from chatkeep.langgraph.packing import Packer, Unpacker
+from chatkeep.langgraph.recall import Recall
 from chatkeep.langgraph.serializer import DataOnlySerializer
 from chatkeep.langgraph.threads import Start, Threads
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.checkpoints import (
     CheckpointHeader,
-    Checkpoints,
     CheckpointUpdate,
+    Loaded,
     NewCheckpoint,
     State,
     Value,
@@ -46,7 +47,6 @@ from chatkeep.model.pages import Page
 T = TypeVar("T")
 
 _KEEP_BY_STRATEGY = {"keep_latest": "latest", "delete": "none"}
-_decode_checkpoints = msgspec.json.Decoder(Checkpoints).decode
 
 
 class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[type-var]
@@ -73,6 +73,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         self._messages_key = messages_key
         self._keep_configurable = keep_configurable
         self._threads = Threads()
+        self._recall = Recall()
 
     def for_user(self, user: str) -> Self:
         """This saver for one user, as the calls that take no config need it."""
@@ -89,14 +90,14 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         caller, thread_id, namespace = self._locate(config)
         starts_run = not namespace and _run_key(config) is not None
-        loaded = await self._load(config)
+        answer = await self._load(config)
         if starts_run:
-            self._threads.begin_run((caller.user, thread_id), _run_key(config), loaded)
-        if loaded is None:
+            self._threads.begin_run((caller.user, thread_id), _run_key(config), answer[0] if answer else None)
+        if answer is None:
             return None
-        unpacker = Unpacker(self.serde, loaded)
+        loaded, unpacker = answer
         found = None
-        for stored in loaded.checkpoints:
+        if stored := loaded.checkpoint:
             values = {channel: unpacker.unpack(value) for channel, value in stored.state.values.items()}
             found = CheckpointTuple(
                 _config_of(caller, thread_id, namespace, stored.id),
@@ -172,11 +173,11 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
     ) -> Mapping[str, DeltaChannelHistory]:
         histories: dict[str, DeltaChannelHistory] = {channel: {"writes": []} for channel in channels}
         if channels and (
-            loaded := await self._load(config, history_of={str(at): name for at, name in enumerate(channels)})
+            answer := await self._load(config, history_of={str(at): name for at, name in enumerate(channels)})
         ):
-            unpacker = Unpacker(self.serde, loaded)
-            for ancestor in reversed(loaded.checkpoints):
-                for channel, seed in ancestor.state.values.items():
+            loaded, unpacker = answer
+            for ancestor in reversed(loaded.ancestors):
+                for channel, seed in ancestor.values.items():
                     histories[channel]["seed"] = unpacker.unpack(seed)
                 for write in ancestor.writes:
                     histories[write.channel]["writes"].append(
@@ -332,15 +333,10 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         )
         return _config_of(caller, thread_id, namespace, checkpoint["id"])
 
-    async def _load(self, config: RunnableConfig, **more: object) -> Checkpoints | None:
+    async def _load(self, config: RunnableConfig, **more: object) -> tuple[Loaded, Unpacker] | None:
         caller, thread_id, namespace = self._locate(config)
         query = {"namespace": namespace, "checkpoint_id": config["configurable"].get("checkpoint_id") or None, **more}
-        try:
-            return _decode_checkpoints(
-                await caller.send(checkpoints.load_checkpoint, {"session_id": thread_id}, query=query)
-            )
-        except SessionNotFound:
-            return None
+        return await self._recall.load(caller, thread_id, query, self.serde)
 
     def _locate(self, config: RunnableConfig) -> tuple[Caller, str, str]:
         configurable = config["configurable"]

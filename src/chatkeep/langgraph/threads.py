@@ -15,7 +15,7 @@ from chatkeep.client.caller import Caller
 from chatkeep.langgraph.packing import Known, Packer
 from chatkeep.langgraph.serializer import EMPTY_LIST
 from chatkeep.model import limits
-from chatkeep.model.checkpoints import Checkpoints, CheckpointUpdate, Epoch, NewPiece, Numbered, Value
+from chatkeep.model.checkpoints import CheckpointUpdate, Epoch, Loaded, NewPiece, Numbered, Value
 from chatkeep.model.errors import Gone, StalePieces
 
 _log = logging.getLogger("chatkeep")
@@ -76,11 +76,11 @@ class Threads:
     def knows(self, thread: ThreadKey, epoch: Epoch) -> bool:
         return self._epochs.get(thread) == epoch and (thread, epoch) in self._known
 
-    def begin_run(self, thread: ThreadKey, run_key: Hashable, loaded: Checkpoints | None) -> None:
+    def begin_run(self, thread: ThreadKey, run_key: Hashable, loaded: Loaded | None) -> None:
         run = Run(None)
         if loaded is not None:
             run.session = loaded.epoch.session
-            for first in loaded.checkpoints:
+            if first := loaded.checkpoint:
                 lists = {name: one for name, one in first.state.values.items() if (one.type, one.data) == EMPTY_LIST}
                 run.start = Start(loaded.epoch, first.id, lists)
         with self._lock:

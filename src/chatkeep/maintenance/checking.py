@@ -95,8 +95,6 @@ async def _check_records(tx: Transaction, session: SessionRow) -> AsyncIterator[
 
 async def _check_thread(tx: Transaction, session: SessionRow) -> AsyncIterator[str]:
     of_session, key = "WHERE owner = $1 AND session = $2", (session.owner, session.number)
-    if not await tx.fetch(f"SELECT 1 FROM threads {of_session}", *key):
-        yield "its thread is missing"
     numbers = set()
     for position, is_stranded in await tx.fetch(
         "SELECT position, held_by IS NOT NULL AND NOT EXISTS (SELECT 1 FROM messages WHERE messages.position = held_by "

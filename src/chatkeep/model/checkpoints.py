@@ -19,6 +19,8 @@ from chatkeep.model.times import ZonedTime
 
 # A request calls its own new pieces by this plus their index, until the store has numbered them.
 FIRST_PROVISIONAL = 10**9
+# Blobs and removals are numbered from here, so that they leave no gaps in the runs of messages.
+FIRST_OTHER_NUMBER = 50_000_000
 # A message without an id is named by its hash, this, and how many equal ones come before it in its list.
 OCCURRENCE_MARK = "_"
 LONGEST_PIECE_ID = 200  # Leaves room to make an id for a second entry of the same message.
@@ -85,10 +87,7 @@ class Value(Struct, array_like=True):
     blob: int = 0
 
     def message_numbers(self) -> list[int]:
-        return list(chain.from_iterable(self.message_ranges()))
-
-    def message_ranges(self) -> list[range]:
-        return [numbers for hole in self.holes for numbers in to_ranges(hole.runs)]
+        return list(chain.from_iterable(numbers for hole in self.holes for numbers in to_ranges(hole.runs)))
 
     def piece_numbers(self) -> list[int]:
         return self.message_numbers() + ([self.blob] if self.blob else [])
@@ -193,17 +192,36 @@ class Checkpoint(Struct):
     writes: list[Write]
 
 
-def _array_of(kind: str) -> dict[str, object]:
-    return {"type": "array", "items": {"type": kind}}
+class Ancestor(Struct, array_like=True):
+    """What an earlier checkpoint gives to delta channels: the values that they start from, and writes to replay."""
+
+    id: str
+    values: dict[str, Value]
+    writes: list[Write]
 
 
-class Checkpoints(Struct):
-    """Checkpoints with the pieces that they hold. Those of deleted messages are left out."""
+_Numbers = Annotated[Raw, Meta(extra_json_schema={"type": "array", "items": {"type": "integer"}})]
+_Objects = Annotated[Raw, Meta(extra_json_schema={"type": "array", "items": {"type": "object"}})]
+NO_PIECES = Raw(b"[]")
+
+
+class Loaded(Struct):
+    """A checkpoint or its ancestors, with the pieces that they hold. Those of deleted messages are left out."""
 
     epoch: Epoch
-    checkpoints: list[Checkpoint]
-    numbers: Annotated[Raw, Meta(description="Those of `pieces`.", extra_json_schema=_array_of("integer"))]
-    pieces: Annotated[Raw, Meta(description="Each has `message` and `format`.", extra_json_schema=_array_of("object"))]
+    edits: Annotated[int, Meta(description="A piece that was read stays as it was until this or the epoch changes.")]
+    checkpoint: Checkpoint | None
+    ancestors: Annotated[list[Ancestor], Meta(description="Newest first.")]
+    numbers: Annotated[_Numbers, Meta(description="Those of `pieces`.")]
+    pieces: Annotated[_Objects, Meta(description="Each has `message` and `format`.")]
+
+    def piece_ranges(self) -> list[range]:
+        values = [value for one in self.ancestors for value in one.values.values()]
+        values += [write.value for one in self.ancestors for write in one.writes]
+        if self.checkpoint:
+            values += [*self.checkpoint.state.values.values(), *(write.value for write in self.checkpoint.writes)]
+        blobs = [range(value.blob, value.blob + 1) for value in values if value.blob]
+        return [numbers for value in values for hole in value.holes for numbers in to_ranges(hole.runs)] + blobs
 
 
 class CheckpointQuery(Struct, forbid_unknown_fields=True):
@@ -213,6 +231,9 @@ class CheckpointQuery(Struct, forbid_unknown_fields=True):
         dict[str, str],
         Meta(description="`history_of[0]=channel`: give instead the ancestors that these channels are rebuilt from."),
     ] = field(default_factory=dict)
+    from_piece: Annotated[
+        int, Meta(ge=0, lt=FIRST_OTHER_NUMBER, description="Give this piece in place of all those below it.")
+    ] = 0
 
     def __post_init__(self) -> None:
         check_no_nul(self.namespace, "namespace")

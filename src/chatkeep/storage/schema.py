@@ -71,6 +71,10 @@ CREATE TABLE sessions (
     indexed_seq BIGINT NOT NULL DEFAULT 0,  -- later messages are the search index's backlog
     title_segment BIGINT DEFAULT 0,  -- 0 while the title is in the backlog, and NULL when there is none to index
     edits BIGINT NOT NULL DEFAULT 0,  -- how often a message was replaced or deleted
+    message_pieces INTEGER NOT NULL DEFAULT 0,  -- like the next three, for a session that LangGraph uses
+    other_pieces INTEGER NOT NULL DEFAULT 0,
+    sweeps INTEGER NOT NULL DEFAULT 0,
+    synced {text},
     UNIQUE (id, owner)  -- id first, so that it also finds the owners of an id
 );
 -- The orders that lists come in.
@@ -143,16 +147,6 @@ CREATE TABLE summaries (
     covers BIGINT NOT NULL,  -- how many messages; deleting one of them deletes the summary
     created_at {text} NOT NULL,
     content BYTEA NOT NULL
-);
-
--- The sessions that LangGraph uses.
-CREATE TABLE threads (
-    session {row_key},
-    owner BIGINT NOT NULL,
-    last_message_piece BIGINT NOT NULL,
-    last_other_piece BIGINT NOT NULL,
-    sweeps BIGINT NOT NULL,
-    synced {text}
 );
 
 CREATE TABLE pieces (
@@ -280,7 +274,6 @@ TABLES = (
     *(
         Table(name, key, is_part_of_session=True, only_with="has_checkpoints")
         for name, key in (
-            ("threads", ("session",)),
             ("pieces", ("position",)),
             ("checkpoints", ("session", "namespace", "id")),
             ("checkpoint_writes", ("session", "namespace", "checkpoint_id", "task_id")),

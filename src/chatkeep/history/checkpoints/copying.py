@@ -2,10 +2,9 @@
 
 from msgspec.structs import replace
 
-from chatkeep.history.checkpoints.rows import load_thread, save_thread
+from chatkeep.history.checkpoints.rows import find_thread, save_thread
 from chatkeep.history.chunks import settle_copied_reply
-from chatkeep.history.ownership import lock_session
-from chatkeep.history.rows import SessionRow, save_branch
+from chatkeep.history.rows import SessionRow
 from chatkeep.history.sessions import insert_session, make_session_once
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import ThreadCopy
@@ -25,7 +24,8 @@ async def copy_thread(
     db: Database, owner: Owner, session_id: str, request: ThreadCopy, idempotency_key: str | None = None
 ) -> Session:
     async def fill(tx: Transaction, owner_id: int) -> SessionRow:
-        source = await lock_session(tx, owner, session_id)
+        thread = await find_thread(tx, owner, session_id, lock=True)
+        source = thread.session
         tx.expect_long_work()
         labels = source.public()
         made = await insert_session(
@@ -49,8 +49,7 @@ async def copy_thread(
             shown=source.shown and source.shown + shift,
         )
         await settle_copied_reply(tx, source, copy)
-        await save_branch(tx, copy)
-        await save_thread(tx, replace(await load_thread(tx, source), session=copy))
+        await save_thread(tx, replace(thread, session=copy), with_branch=True)
         return copy
 
     return await make_session_once(db, owner, idempotency_key, ("copy", session_id, request), fill)

@@ -8,14 +8,13 @@ from collections import defaultdict, deque
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from chatkeep.formats.drafts import Draft, to_draft
 from chatkeep.history.appending import extend_branch
 from chatkeep.history.checkpoints.loading import load_ancestors
 from chatkeep.history.checkpoints.pieces import PIECE_JSON, REPEAT_MARK, select_pieces
 from chatkeep.history.checkpoints.rows import Thread, writes_of
-from chatkeep.history.rows import save_branch
 from chatkeep.history.summaries import forget_summary_of
 from chatkeep.history.tree import (
     Node,
@@ -60,9 +59,8 @@ class _Placed(NamedTuple):
 
 
 async def follow(tx: Transaction, thread: Thread, new: NewCheckpoint, state: State, parent: Parent | None) -> None:
-    """Bring the transcript up to a new checkpoint of the graph itself."""
+    """Bring the transcript up to a new checkpoint of the graph itself. The caller saves `thread`."""
     session = thread.session
-    before = astuple(session)
     has_travelled = parent is not None and parent.id != thread.synced
     if parent is not None:
         await _return_to(tx, thread, parent.tip_seq, has_travelled)
@@ -81,8 +79,6 @@ async def follow(tx: Transaction, thread: Thread, new: NewCheckpoint, state: Sta
         for number, is_added in arrivals:
             if number in pieces and pieces[number].is_live:
                 await follower.place(pieces[number], is_added)
-    if astuple(session) != before:
-        await save_branch(tx, session)
 
 
 async def _return_to(tx: Transaction, thread: Thread, tip_seq: int, has_travelled: bool) -> None:
@@ -125,7 +121,7 @@ async def _find_in_writes(
         return [(n, True) for write in writes if write.channel == channel for n in write.value.message_numbers()]
     arrivals: list[tuple[int, bool]] = []
     for ancestor in reversed(await load_ancestors(tx, thread, "", parent.id, {channel})):
-        arrivals += [(n, False) for seed in ancestor.state.values.values() for n in seed.message_numbers()]
+        arrivals += [(n, False) for seed in ancestor.values.values() for n in seed.message_numbers()]
         arrivals += [(n, ancestor.id == parent.id) for write in ancestor.writes for n in write.value.message_numbers()]
     return arrivals
 
@@ -219,7 +215,7 @@ class _Follower:
             await self._hand_over(piece, position)
 
     async def _hand_over(self, piece: _Piece, position: int) -> None:
-        await self._tx.execute(
+        await self._tx.apply(
             "UPDATE pieces SET body = NULL, held_by = $3 WHERE owner = $1 AND position = $2",
             self._session.owner,
             piece.position,

@@ -5,13 +5,22 @@ from typing import Annotated
 from msgspec import Meta
 
 from chatkeep.history.checkpoints.pieces import load_pieces
-from chatkeep.history.checkpoints.rows import IN_NAMESPACE, Thread, load_thread, unpack_state, writes_of
+from chatkeep.history.checkpoints.rows import IN_NAMESPACE, Thread, find_thread, unpack_state, values_in, writes_of
 from chatkeep.history.ownership import OWNER_ID, find_session
 from chatkeep.model.callers import Owner
-from chatkeep.model.checkpoints import Checkpoint, CheckpointHeader, CheckpointQuery, Checkpoints, HeaderQuery
+from chatkeep.model.checkpoints import (
+    NO_PIECES,
+    Ancestor,
+    Checkpoint,
+    CheckpointHeader,
+    CheckpointQuery,
+    HeaderQuery,
+    Loaded,
+    Value,
+)
 from chatkeep.model.errors import SessionNotFound
 from chatkeep.model.pages import Cursor, Page, RowId, cut_page, decode_cursor
-from chatkeep.storage import Database, Transaction
+from chatkeep.storage import Database, Row, Transaction
 
 _ANCESTORS_PER_READ = 200
 _Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
@@ -23,34 +32,33 @@ class _Cursor(Cursor, tag="c"):
     namespace: _Text
 
 
-async def load_checkpoints(db: Database, owner: Owner, session_id: str, query: CheckpointQuery) -> Checkpoints:
-    """One checkpoint or none; or its ancestors, newest first, cut down to the channels in `history_of`."""
+async def load_checkpoint(db: Database, owner: Owner, session_id: str, query: CheckpointQuery) -> Loaded:
     async with db.reading() as tx:
-        thread = await load_thread(tx, await find_session(tx, owner, session_id))
+        thread = await find_thread(tx, owner, session_id, lock=False)
+        loaded = Loaded(thread.epoch, thread.edits, None, [], NO_PIECES, NO_PIECES)
         chosen = [] if query.checkpoint_id is None else [query.checkpoint_id]
-        rows = await tx.fetch(
+        for checkpoint_id, parent_id, packed in await tx.fetch(
             f"SELECT id, parent_id, state FROM checkpoints WHERE {IN_NAMESPACE} AND NOT is_hidden "
             f"{'AND id = $4' if chosen else ''} ORDER BY id DESC LIMIT 1",
             *thread.key,
             query.namespace,
             *chosen,
-        )
-        found = [Checkpoint(row[0], row[1], unpack_state(row[2]), []) for row in rows]
-        if found and query.history_of:
-            channels = set(query.history_of.values())
-            found = await load_ancestors(tx, thread, query.namespace, found[0].parent_id, channels)
-        elif found:
-            found[0].writes = (await writes_of(tx, thread, query.namespace, [found[0].id]))[found[0].id]
-        values = [value for one in found for value in (*one.state.values.values(), *(w.value for w in one.writes))]
-        return Checkpoints(thread.epoch, found, *await load_pieces(tx, thread.session, values))
+        ):
+            if channels := set(query.history_of.values()):
+                loaded.ancestors = await load_ancestors(tx, thread, query.namespace, parent_id, channels)
+            else:
+                writes = await writes_of(tx, thread, query.namespace, [checkpoint_id])
+                loaded.checkpoint = Checkpoint(checkpoint_id, parent_id, unpack_state(packed), writes[checkpoint_id])
+        loaded.numbers, loaded.pieces = await load_pieces(tx, thread.session, loaded.piece_ranges(), query.from_piece)
+        return loaded
 
 
 async def load_ancestors(
     tx: Transaction, thread: Thread, namespace: str, wanted: str | None, channels: set[str]
-) -> list[Checkpoint]:
+) -> list[Ancestor]:
     """From the checkpoint `wanted` back. A channel's history ends at the nearest ancestor that holds its value."""
-    chain: dict[str, tuple[Checkpoint, set[str]]] = {}
-    nearby: dict[str, tuple[str | None, bytes]] = {}
+    chain: dict[str, tuple[dict[str, Value], set[str]]] = {}
+    nearby: dict[str, Row] = {}
     while wanted is not None and channels and wanted not in chain:
         if wanted not in nearby:  # Ids rise with time, so the next ancestors are mostly just below this one.
             if chain:
@@ -62,19 +70,19 @@ async def load_ancestors(
                 namespace,
                 wanted,
             )
-            nearby = {row[0]: (row[1], row[2]) for row in rows}
+            nearby = {row[0]: row for row in rows}
             if wanted not in nearby:
                 break
-        parent_id, packed = nearby[wanted]
-        state = unpack_state(packed)
-        state.values = {channel: value for channel, value in state.values.items() if channel in channels}
-        state.frame.data = state.metadata.data = b""
-        chain[wanted] = (Checkpoint(wanted, parent_id, state, []), channels)
-        wanted, channels = parent_id, channels - state.values.keys()
+        _, parent_id, packed = nearby[wanted]
+        values = values_in(packed, channels)
+        chain[wanted] = (values, channels)
+        wanted, channels = parent_id, channels - values.keys() if values else channels
     writes = await writes_of(tx, thread, namespace, list(chain))
-    for checkpoint, needed in chain.values():
-        checkpoint.writes = [write for write in writes[checkpoint.id] if write.channel in needed]
-    return [checkpoint for checkpoint, _ in chain.values() if checkpoint.writes or checkpoint.state.values]
+    return [
+        Ancestor(checkpoint_id, values, replayed)
+        for checkpoint_id, (values, needed) in chain.items()
+        if (replayed := [write for write in writes[checkpoint_id] if write.channel in needed]) or values
+    ]
 
 
 async def list_headers(db: Database, owner: Owner, query: HeaderQuery) -> Page[CheckpointHeader]:

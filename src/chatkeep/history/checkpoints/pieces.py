@@ -11,11 +11,20 @@ import msgspec
 from msgspec import Raw
 
 from chatkeep.formats.drafts import check_message_size
-from chatkeep.history.checkpoints.rows import FIRST_OTHER_NUMBER, Thread
+from chatkeep.history.checkpoints.rows import Thread
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.history.tree import select_by_id
-from chatkeep.model import limits
-from chatkeep.model.checkpoints import FIRST_PROVISIONAL, NewPiece, Piece, Runs, Value, join_runs, to_ranges
+from chatkeep.model.checkpoints import (
+    FIRST_OTHER_NUMBER,
+    FIRST_PROVISIONAL,
+    NO_PIECES,
+    NewPiece,
+    Piece,
+    Runs,
+    Value,
+    join_runs,
+    to_ranges,
+)
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.model.json_input import compact
 from chatkeep.storage import Row, Transaction
@@ -69,13 +78,13 @@ async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece])
 
 
 def _next_number(thread: Thread, piece: NewPiece) -> int:
-    if thread.last_message_piece >= FIRST_OTHER_NUMBER or thread.last_other_piece >= limits.MESSAGES_PER_SESSION:
+    if max(thread.message_pieces, thread.other_pieces) >= FIRST_OTHER_NUMBER - 1:
         raise LimitExceeded(f"A thread holds up to {FIRST_OTHER_NUMBER - 1} messages and large values.", "pieces")
     if piece.format in ("blob", "removal"):
-        thread.last_other_piece += 1
-        return thread.last_other_piece
-    thread.last_message_piece += 1
-    return thread.last_message_piece
+        thread.other_pieces += 1
+        return FIRST_OTHER_NUMBER + thread.other_pieces
+    thread.message_pieces += 1
+    return thread.message_pieces
 
 
 def renumber(value: Value, thread: Thread, given: Sequence[int]) -> Value:
@@ -84,14 +93,14 @@ def renumber(value: Value, thread: Thread, given: Sequence[int]) -> Value:
     def final(number: int) -> int:
         if 0 <= number - FIRST_PROVISIONAL < len(given):
             return given[number - FIRST_PROVISIONAL]
-        if 0 < number <= thread.last_message_piece or FIRST_OTHER_NUMBER < number <= thread.last_other_piece:
+        if 0 < number <= thread.message_pieces or 0 < number - FIRST_OTHER_NUMBER <= thread.other_pieces:
             return number
         raise InvalidRequest("A value refers to a piece that this thread does not have.", "pieces")
 
     def final_runs(runs: Runs) -> Runs:
         pairs: list[tuple[int, int]] = []
         for numbers in to_ranges(runs):
-            if numbers.start > 0 and numbers[-1] <= thread.last_message_piece:  # The usual case, however long.
+            if numbers.start > 0 and numbers[-1] <= thread.message_pieces:  # The usual case, however long.
                 pairs.append((numbers.start, len(numbers)))
             else:
                 pairs += [(final(number), 1) for number in numbers]
@@ -101,12 +110,15 @@ def renumber(value: Value, thread: Thread, given: Sequence[int]) -> Value:
     return Value(value.type, value.data, holes, value.blob and final(value.blob))
 
 
-async def load_pieces(tx: Transaction, session: SessionRow, values: Sequence[Value]) -> tuple[Raw, Raw]:
-    """Two JSON arrays: the numbers of those of the values' pieces that are live, and the pieces in that order."""
-    spans = [numbers for value in values for numbers in value.message_ranges()]
-    spans += [range(value.blob, value.blob + 1) for value in values if value.blob]
+async def load_pieces(tx: Transaction, session: SessionRow, spans: list[range], first: int) -> tuple[Raw, Raw]:
+    """Two JSON arrays: the numbers of those of the pieces that are live, and the pieces in that order.
+
+    The piece `first` stands for all that are below it.
+    """
+    if spans and first:
+        spans = [range(first, first + 1), *(range(max(s.start, first), s.stop) for s in spans if s.stop > first)]
     if not spans:
-        return Raw(b"[]"), Raw(b"[]")
+        return NO_PIECES, NO_PIECES
     longest = max(spans, key=len)  # Reading it as a range is far quicker than looking up each of its numbers.
     others = {number for span in spans if span is not longest for number in span if number not in longest}
     has_large_values = max(span.start for span in spans) > FIRST_OTHER_NUMBER

@@ -9,12 +9,12 @@ import functools
 from chatkeep.history.checkpoints.rows import (
     IN_NAMESPACE,
     Thread,
-    load_thread,
+    find_thread,
     save_thread,
     unpack_state,
     unpack_writes,
 )
-from chatkeep.history.ownership import OWNER_ID, lock_session
+from chatkeep.history.ownership import OWNER_ID
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import Pruning
 from chatkeep.model.errors import SessionNotFound
@@ -52,7 +52,7 @@ async def delete_run(db: Database, owner: Owner, run_id: str) -> int:
 
 
 async def _remove(owner: Owner, ref: SessionRef, condition: str, args: tuple[object, ...], tx: Transaction) -> int:
-    thread = await load_thread(tx, await lock_session(tx, owner, ref))
+    thread = await find_thread(tx, owner, ref, lock=True)
     tx.expect_long_work()
     removed = await tx.execute(
         f"UPDATE checkpoints SET is_hidden = TRUE WHERE {_OF_THREAD} AND NOT is_hidden {condition}", *thread.key, *args
@@ -106,4 +106,4 @@ async def _sweep_pieces(tx: Transaction, thread: Thread) -> None:
     if unused := [position for (position,) in loose if position - thread.session.origin not in used]:
         await tx.apply("DELETE FROM pieces WHERE owner = $1 AND position = ANY($2)", thread.session.owner, unused)
         thread.sweeps += 1
-        await save_thread(tx, thread)
+        await save_thread(tx, thread, with_branch=False)

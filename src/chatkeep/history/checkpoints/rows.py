@@ -1,30 +1,36 @@
-"""A thread's row, and how checkpoints and writes are packed into theirs."""
+"""A thread's columns, and how checkpoints and writes are packed into rows."""
 
 from collections.abc import Sequence
-from typing import Any
+from operator import attrgetter
 
 import msgspec
 from msgspec import Struct
 
 from chatkeep.history.checkpoints.deflating import deflate, inflate
-from chatkeep.history.rows import SessionRow
-from chatkeep.model.checkpoints import Epoch, State, Write
+from chatkeep.history.ownership import find_session_with
+from chatkeep.history.rows import BRANCH_COLUMNS, SessionRow, branch_of, save_columns
+from chatkeep.model.callers import Owner
+from chatkeep.model.checkpoints import Epoch, State, Value, Write
+from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Transaction
 
-# Blobs and removals are numbered from here, so that they leave no gaps in the runs of messages.
-FIRST_OTHER_NUMBER = 50_000_000
 IN_NAMESPACE = "owner = $1 AND session = $2 AND namespace = $3"
 
+_encode = msgspec.msgpack.Encoder().encode
 _decode_state = msgspec.msgpack.Decoder(State).decode
+_decode_packed_state = msgspec.msgpack.Decoder(tuple[frozenset[str], bytes]).decode
 _decode_writes = msgspec.msgpack.Decoder(list[Write]).decode
 
 
 class Thread(Struct):
+    """A session, with more of its columns."""
+
     session: SessionRow
-    last_message_piece: int = 0
-    last_other_piece: int = FIRST_OTHER_NUMBER
-    sweeps: int = 0
-    synced: str | None = None  # The checkpoint that the transcript last followed.
+    message_pieces: int
+    other_pieces: int
+    sweeps: int
+    synced: str | None  # The checkpoint that the transcript last followed.
+    edits: int
 
     @property
     def epoch(self) -> Epoch:
@@ -35,27 +41,22 @@ class Thread(Struct):
         return self.session.owner, self.session.number
 
 
-async def load_thread(tx: Transaction, session: SessionRow) -> Thread:
-    if not session.has_checkpoints:
-        return Thread(session)
-    rows = await tx.fetch(
-        "SELECT last_message_piece, last_other_piece, sweeps, synced FROM threads WHERE owner = $1 AND session = $2",
-        session.owner,
-        session.number,
-    )
-    return Thread(session, *rows[0])
+_READ_COLUMNS = ", ".join(Thread.__struct_fields__[1:])
+_SAVED_COLUMNS = ("message_pieces", "other_pieces", "sweeps", "synced")
+counters_of = attrgetter(*_SAVED_COLUMNS)
 
 
-async def save_thread(tx: Transaction, thread: Thread) -> None:
-    if not thread.session.has_checkpoints:
-        await tx.apply("UPDATE sessions SET has_checkpoints = TRUE WHERE owner = $1 AND number = $2", *thread.key)
-    await tx.apply(
-        "INSERT INTO threads (owner, session, last_message_piece, last_other_piece, sweeps, synced) "
-        "VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (session) DO UPDATE "
-        "SET last_message_piece = $3, last_other_piece = $4, sweeps = $5, synced = $6",
-        *thread.key,
-        *msgspec.structs.astuple(thread)[1:],
-    )
+async def find_thread(tx: Transaction, owner: Owner, ref: SessionRef, *, lock: bool) -> Thread:
+    session, columns = await find_session_with(tx, owner, ref, _READ_COLUMNS, lock=lock)
+    return Thread(session, *columns)
+
+
+async def save_thread(tx: Transaction, thread: Thread, *, with_branch: bool) -> None:
+    names, values = ("has_checkpoints", *_SAVED_COLUMNS), (True, *counters_of(thread))
+    if with_branch:
+        await save_columns(tx, thread.session, names + BRANCH_COLUMNS, values + branch_of(thread.session))
+    else:
+        await save_columns(tx, thread.session, names, values)
 
 
 async def writes_of(tx: Transaction, thread: Thread, namespace: str, ids: Sequence[str]) -> dict[str, list[Write]]:
@@ -73,16 +74,24 @@ async def writes_of(tx: Transaction, thread: Thread, namespace: str, ids: Sequen
     return found
 
 
-def pack(record: Any) -> bytes:
-    return deflate(msgspec.msgpack.encode(record))
+def pack_state(state: State) -> bytes:
+    """The channels that it lacks come first and plain, so that a walk through ancestors can pass it unread."""
+    lacking = [channel for channel in state.delta_channels if channel not in state.values]
+    return _encode((lacking, deflate(_encode(state))))
 
 
 def pack_writes(writes: Sequence[Write]) -> bytes:
-    return pack([msgspec.structs.replace(write, task_id="") for write in writes])  # The row has the task's id.
+    return deflate(_encode([msgspec.structs.replace(write, task_id="") for write in writes]))  # The row has the id.
 
 
 def unpack_state(packed: bytes) -> State:
-    return _decode_state(inflate(packed))
+    return _decode_state(inflate(_decode_packed_state(packed)[1]))
+
+
+def values_in(packed_state: bytes, channels: set[str]) -> dict[str, Value]:
+    if channels <= _decode_packed_state(packed_state)[0]:
+        return {}
+    return {channel: value for channel, value in unpack_state(packed_state).values.items() if channel in channels}
 
 
 def unpack_writes(packed: bytes, task_id: str) -> list[Write]:

@@ -1,75 +1,89 @@
 """Storing a checkpoint, or the writes that wait on one. Sending the same update again changes nothing."""
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from chatkeep.history.checkpoints.following import Parent, follow
 from chatkeep.history.checkpoints.pieces import renumber, store_pieces
 from chatkeep.history.checkpoints.rows import (
     IN_NAMESPACE,
     Thread,
-    load_thread,
-    pack,
+    counters_of,
+    find_thread,
+    pack_state,
     pack_writes,
     save_thread,
     unpack_state,
     unpack_writes,
 )
-from chatkeep.history.ownership import lock_session
-from chatkeep.history.rows import SessionRow
+from chatkeep.history.rows import branch_of
 from chatkeep.history.sessions import lock_or_create_session
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import CheckpointUpdate, NewCheckpoint, Numbered, State, Write
 from chatkeep.model.errors import Gone, SessionNotFound, StalePieces
 from chatkeep.model.sessions import NewSession
-from chatkeep.storage import Database, Transaction
+from chatkeep.storage import Database, Row, Transaction
 
 
 async def save_update(db: Database, owner: Owner, session_id: str, update: CheckpointUpdate) -> Numbered:
     async def write(tx: Transaction) -> Numbered:
-        thread = await load_thread(tx, await _lock_session(tx, owner, session_id, update))
+        thread = await _lock_thread(tx, owner, session_id, update)
         if update.epoch is not None and update.epoch.sweeps not in (None, thread.sweeps):
             raise StalePieces("The thread has been pruned, so its piece numbers no longer hold. Send the pieces.")
-        before = astuple(thread)[1:]
+        counters, branch = counters_of(thread), branch_of(thread.session)
+        stored = await _find_with_parent(tx, thread, update)  # Before any write, so that those can travel together.
         numbers = await store_pieces(tx, thread, update.pieces)
         if new := update.checkpoint:
             values = {channel: renumber(value, thread, numbers) for channel, value in new.state.values.items()}
-            await _save_checkpoint(tx, thread, update, new, replace(new.state, values=values))
+            await _save_checkpoint(tx, thread, update, new, replace(new.state, values=values), stored)
         if writes := [replace(one, value=renumber(one.value, thread, numbers)) for one in update.writes]:
             await _save_writes(tx, thread, update, writes[0].task_id, writes)
-        if astuple(thread)[1:] != before or not thread.session.has_checkpoints:
-            await save_thread(tx, thread)
+        has_moved = branch_of(thread.session) != branch
+        if has_moved or counters_of(thread) != counters or not thread.session.has_checkpoints:
+            await save_thread(tx, thread, with_branch=has_moved)
         return Numbered(thread.epoch, numbers)
 
     return await db.write(write)
 
 
-async def _lock_session(tx: Transaction, owner: Owner, session_id: str, update: CheckpointUpdate) -> SessionRow:
+async def _lock_thread(tx: Transaction, owner: Owner, session_id: str, update: CheckpointUpdate) -> Thread:
     if update.epoch is None:
         # A run's first writes can arrive before its first checkpoint, so either may make the session.
         created_at = update.checkpoint.created_at if update.checkpoint else None
-        return await lock_or_create_session(tx, owner, NewSession(session_id, created_at=created_at))
+        await lock_or_create_session(tx, owner, NewSession(session_id, created_at=created_at))
     try:
-        session = await lock_session(tx, owner, session_id)
+        thread = await find_thread(tx, owner, session_id, lock=True)
     except SessionNotFound:
         raise _gone() from None
-    if session.number != update.epoch.session:
+    if update.epoch is not None and thread.session.number != update.epoch.session:
         raise _gone()
-    return session
+    return thread
+
+
+async def _find_with_parent(tx: Transaction, thread: Thread, update: CheckpointUpdate) -> dict[str | None, Row]:
+    """The rows of the update's checkpoint and of its parent, if they are stored."""
+    if update.checkpoint is None:
+        return {}
+    rows = await tx.fetch_each(
+        f"SELECT id, tip_seq, state FROM checkpoints WHERE {IN_NAMESPACE} AND id = $4",
+        *thread.key,
+        update.namespace,
+        keys=[update.checkpoint_id, update.checkpoint.parent_id or update.checkpoint_id],
+    )
+    return {row[0]: row for row in rows}
 
 
 async def _save_checkpoint(
-    tx: Transaction, thread: Thread, update: CheckpointUpdate, new: NewCheckpoint, state: State
+    tx: Transaction,
+    thread: Thread,
+    update: CheckpointUpdate,
+    new: NewCheckpoint,
+    state: State,
+    stored: dict[str | None, Row],
 ) -> None:
     session, place = thread.session, (*thread.key, update.namespace)
-    rows = await tx.fetch_each(
-        f"SELECT id, tip_seq, state FROM checkpoints WHERE {IN_NAMESPACE} AND id = $4",
-        *place,
-        keys=[update.checkpoint_id, new.parent_id or update.checkpoint_id],
-    )
-    stored = {row[0]: row for row in rows}
     if update.checkpoint_id in stored:
         sql = f"UPDATE checkpoints SET state = $5 WHERE {IN_NAMESPACE} AND id = $4"
-        await tx.apply(sql, *place, update.checkpoint_id, pack(state))
+        await tx.apply(sql, *place, update.checkpoint_id, pack_state(state))
         return
     parent = stored.get(new.parent_id)
     if parent is None and new.parent_id is not None and new.needs_parent:
@@ -85,7 +99,7 @@ async def _save_checkpoint(
         new.parent_id,
         new.run_id,
         session.head - session.origin if session.head else 0,
-        pack(state),
+        pack_state(state),
     )
 
 
