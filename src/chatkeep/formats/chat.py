@@ -14,7 +14,7 @@ Role = Literal["system", "developer", "user", "assistant", "tool", "function", "
 ROLES = get_args(Role)
 Content = str | list[Raw] | None
 
-_TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
+TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
 _THINKING_PARTS = frozenset(
     {"thinking", "redacted_thinking", "reasoning", "reasoning_content", "reasoning_text", "summary_text"}
 )
@@ -49,7 +49,7 @@ class ChatMessage(Struct, gc=False):
     function_call: Function | None = None
 
 
-class _Part(Struct, gc=False):
+class ContentPart(Struct, gc=False):
     type: str = ""
     text: Any = None
     thought: Any = False  # Gemini flags thinking on an ordinary text part.
@@ -59,7 +59,7 @@ class _Part(Struct, gc=False):
         return self.type in _THINKING_PARTS or self.thought is True
 
 
-_PartOrText: Any = _Part | str
+_PartOrText: Any = ContentPart | str
 _decode_part = msgspec.json.Decoder(_PartOrText).decode
 
 
@@ -113,7 +113,7 @@ def text_of(content: Content) -> str:
     """The words of a message: no media and no thinking."""
     if not isinstance(content, list):
         return content or ""
-    return "".join(_text_of_part(_decode_part(part)) for part in content)
+    return "".join(text_of_part(_decode_part(part)) for part in content)
 
 
 def without_thinking(parts: list[Raw]) -> list[Raw] | None:
@@ -121,8 +121,8 @@ def without_thinking(parts: list[Raw]) -> list[Raw] | None:
     return kept if kept or not parts else None
 
 
-def _text_of_part(part: _Part | str) -> str:
+def text_of_part(part: ContentPart | str) -> str:
     if isinstance(part, str):
         return part
-    is_text = part.type in _TEXT_PARTS and isinstance(part.text, str) and not part.is_thinking
+    is_text = part.type in TEXT_PARTS and isinstance(part.text, str) and not part.is_thinking
     return part.text if is_text else ""

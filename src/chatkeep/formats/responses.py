@@ -6,15 +6,15 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from chatkeep.formats.chat import (
+    TEXT_PARTS,
     ChatMessage,
     Content,
+    ContentPart,
     CustomCall,
     Function,
     ToolCall,
     check_count,
-    check_parts,
-    text_of,
-    without_thinking,
+    text_of_part,
 )
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.json_input import parse_value
@@ -22,38 +22,36 @@ from chatkeep.model.json_input import parse_value
 _ROLES = ("user", "assistant", "system", "developer")
 
 
-class _Item(Struct):
+class _Item(Struct, gc=False):
     type: str | None = None  # A message may leave it out, and so may a reference.
     id: Raw | UnsetType = UNSET
     role: Raw | UnsetType = UNSET
     content: Raw | UnsetType = UNSET
 
 
-class _Message(Struct):
+class _Message(Struct, gc=False):
     role: str
     content: str | list[Raw]
 
 
-class _FunctionCall(Struct):
+class _FunctionCall(Struct, gc=False):
     call_id: str
     name: str
     arguments: str
 
 
-class _CustomCall(Struct):
+class _CustomCall(Struct, gc=False):
     call_id: str
     name: str
     input: str
 
 
-class _Output(Struct):
+class _Output(Struct, gc=False):
     output: str | list[Raw]
     call_id: str | None = None
 
 
-class Part(Struct):
-    type: str = ""
-    text: Any = None
+class Part(ContentPart):
     image_url: Any = None
     detail: Any = None
     file_id: Any = None
@@ -76,7 +74,7 @@ def as_chat(item: Raw, where: str) -> ChatMessage | None:
             message = parse_value(item, _Message, where)
             if message.role not in _ROLES:
                 raise InvalidRequest(f"{where}.role must be one of: {', '.join(_ROLES)}.", f"{where}.role")
-            return ChatMessage(message.role, _as_content(message.content, f"{where}.content"))
+            return ChatMessage(message.role, _as_content(message.content, where, "content"))
         case "function_call":
             call = parse_value(item, _FunctionCall, where)
             return ChatMessage("assistant", None, [ToolCall(call.call_id, Function(call.name, call.arguments))])
@@ -87,20 +85,22 @@ def as_chat(item: Raw, where: str) -> ChatMessage | None:
             )
         case "function_call_output" | "custom_tool_call_output":
             result = parse_value(item, _Output, where)
-            return ChatMessage("tool", _as_content(result.output, f"{where}.output"), tool_call_id=result.call_id)
+            return ChatMessage("tool", _as_content(result.output, where, "output"), tool_call_id=result.call_id)
     return None
 
 
-def _as_content(content: str | list[Raw], where: str) -> Content:
+def _as_content(content: str | list[Raw], item: str, field: str) -> Content:
     if isinstance(content, str):
         return content
-    check_count(content, where)
-    parts = [parse_value(part, Part, f"{where}[{index}]") for index, part in enumerate(content)]
-    check_parts(content, where)
-    shown = [(part, raw) for part, raw in zip(parts, content, strict=True) if without_thinking([raw])]
-    if all(part.type in ("input_text", "output_text", "text") for part, _ in shown):
-        return text_of(content)
-    return [as_chat_part(part) or raw for part, raw in shown]
+    check_count(content, where := f"{item}.{field}")
+    shown, texts = [], []
+    for index, raw in enumerate(content):
+        part = parse_value(raw, Part, f"{where}[{index}]")
+        if not part.is_thinking:
+            shown.append((part, raw))
+            if part.type in TEXT_PARTS:
+                texts.append(text_of_part(part))
+    return "".join(texts) if len(texts) == len(shown) else [as_chat_part(part) or raw for part, raw in shown]
 
 
 def as_chat_part(part: Part) -> Raw | None:

@@ -1,5 +1,6 @@
 """Stored entries as the history dialects see them: chat messages, with tool calls in the `function` form."""
 
+import contextlib
 from typing import Literal, cast
 
 import msgspec
@@ -7,9 +8,9 @@ from msgspec import Raw, Struct
 
 from chatkeep.formats import langchain, responses
 from chatkeep.formats.chat import ChatMessage, Function, ToolCall, answered_call_id, as_function, parse_message, text_of
+from chatkeep.model.json_input import EMPTY_OBJECT
 
 PREVIEW_CHARACTERS = 200
-EMPTY_OBJECT = Raw(b"{}")
 
 # The dialects that use OpenAI's role names know only these four, and leave `custom` out.
 PlainRole = Literal["system", "user", "assistant", "tool"]
@@ -52,6 +53,11 @@ class _UnconvertedTurn(Turn):
     message: Raw  # type: ignore[assignment]
 
 
+class _LangChainTurn(Turn, kw_only=True):
+    message: langchain.Message  # type: ignore[assignment]
+    format: Literal["langchain"]
+
+
 class FunctionToolCall(Struct, gc=False):
     id: str
     type: Literal["function"]
@@ -60,6 +66,8 @@ class FunctionToolCall(Struct, gc=False):
 
 _decode_turns = msgspec.json.Decoder(list[Turn]).decode
 _decode_unconverted = msgspec.json.Decoder(list[_UnconvertedTurn]).decode
+_decode_langchain_turns = msgspec.json.Decoder(list[_LangChainTurn]).decode
+_decode_langchain = msgspec.json.Decoder(langchain.Message).decode
 _AS_CHAT = {"chat": parse_message, "responses": responses.as_chat, "langchain": langchain.as_chat}
 
 
@@ -70,33 +78,40 @@ def check_as_chat(message_format: str, message: Raw, where: str) -> ChatMessage 
 
 def parse_turns(joined_entries: bytes, has_other_formats: bool = True) -> list[Turn]:
     """Entries that have no chat form are left out."""
+    entries = b"[%b]" % joined_entries
     if not has_other_formats:
-        return _decode_turns(b"[%b]" % joined_entries)
+        return _decode_turns(entries)
+    with contextlib.suppress(msgspec.ValidationError):  # A graph's thread has no other format, and takes one pass.
+        return [_from_langchain(turn, turn.message) for turn in _decode_langchain_turns(entries)]
     turns = []
-    for stored in _decode_unconverted(b"[%b]" % joined_entries):
-        turn = cast(Turn, stored)
+    for stored in _decode_unconverted(entries):
         if stored.format == "langchain":
-            langchain_extras = langchain.extras_of(stored.message)
-            turn.response_metadata = _first_set(turn.response_metadata, langchain_extras.response_metadata)
-            turn.custom_data = _first_set(turn.custom_data, langchain_extras.custom_data)
-        if message := check_as_chat(stored.format, stored.message, "message"):
+            turns.append(_from_langchain(stored, _decode_langchain(stored.message)))
+        elif message := check_as_chat(stored.format, stored.message, "message"):
+            turn: Turn = stored
             turn.message = message
             turns.append(turn)
     return join_parallel_calls(turns)
 
 
+def _from_langchain(turn: Turn, message: langchain.Message) -> Turn:
+    """The entry's own fields come before those that the message has."""
+    turn.message = langchain.to_chat(message)
+    if turn.response_metadata is EMPTY_OBJECT:
+        turn.response_metadata = langchain.response_metadata_of(message)
+    if turn.message.role == "custom" and turn.custom_data is EMPTY_OBJECT:
+        turn.custom_data = langchain.payload_of(message)
+    return turn
+
+
 def join_parallel_calls(turns: list[Turn]) -> list[Turn]:
     joined: list[Turn] = []
     for turn in turns:
-        if turn.is_lone_call and joined and joined[-1].is_lone_call:
+        if turn.message.tool_calls and turn.is_lone_call and joined and joined[-1].is_lone_call:
             cast(list[ToolCall], joined[-1].message.tool_calls).extend(turn.message.tool_calls or ())
         else:
             joined.append(turn)
     return joined
-
-
-def _first_set(own: Raw, from_message: Raw | None) -> Raw:
-    return from_message if own is EMPTY_OBJECT and from_message else own
 
 
 def preview_of(message: ChatMessage | None) -> str | None:

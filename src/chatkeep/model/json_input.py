@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # Kept as bytes, so that key order and the spelling of numbers survive.
 RawObject = Annotated[Raw, Meta(extra_json_schema={"type": "object"})]
+EMPTY_OBJECT = Raw(b"{}")
 
 _SURROGATE_HINT = re.compile(rb"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
