@@ -9,7 +9,7 @@ from benchmarks.in_process.measuring import HEADER
 from benchmarks.options import add_folder, positive, stores_folder
 from tests.support.postgres import Cluster, find_programs
 
-PARTS = ["agents", "graph", "history"]
+PARTS = ["agents", "client", "graph", "history"]
 DATABASES = ["sqlite", "postgres"]
 
 
@@ -38,6 +38,8 @@ def run_parts(options, folder, postgres):
 
     if "agents" in options.parts:
         yield from part("agent_sessions").compare(folder, options.rounds, options.calls)
+    if "client" in options.parts:
+        yield from part("client").compare(folder, options.rounds, options.calls)
     if {"graph", "history"} & set(options.parts):
         with part("graphs").Conversations(folder, postgres) as conversations:
             if "graph" in options.parts:

@@ -55,7 +55,14 @@ def test_the_output_cap_is_sent_under_the_name_that_the_endpoint_takes(url, name
 
 
 @pytest.mark.parametrize(
-    "fields", [{"model": None}, {"model_url": "http://u:secret@127.0.0.1"}, {"model_key": "secret\n"}, {"max_turns": 0}]
+    "fields",
+    [
+        {"model": None},
+        {"model_url": "http://u:secret@127.0.0.1"},
+        {"model_url": "http://127.0.0.1:99999"},
+        {"model_key": "secret\n"},
+        {"max_turns": 0},
+    ],
 )
 def test_a_bad_setting_is_refused_without_being_quoted(fields):
     with pytest.raises(ConfigurationError) as raised:

@@ -2,12 +2,12 @@
 
 import pytest
 
-from benchmarks.in_process import agent_sessions, graphs, history
+from benchmarks.in_process import agent_sessions, client, graphs, history
 from benchmarks.in_process.measuring import Comparison
 
 
 def test_every_part_gives_its_rows(tmp_path):
-    rows = [*agent_sessions.compare(tmp_path, rounds=1, calls=1)]
+    rows = [*agent_sessions.compare(tmp_path, rounds=1, calls=1), *client.compare(tmp_path, rounds=1, calls=1)]
     with graphs.Conversations(tmp_path, postgres=None) as conversations:
         rows += graphs.compare(conversations, ["sqlite"], turns=3, timed_turns=1)
         rows += history.compare(conversations, turns=3)

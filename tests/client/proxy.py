@@ -10,8 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Proxy(ThreadingHTTPServer):
     """Each request takes the next of `faults`, and with none left is passed on.
 
-    "drop" passes it on and hangs up; "hold" waits for `release` and then passes it on; a number passes it on and
-    answers with that status; and a (status, headers, body) answers so without passing it on.
+    "drop" passes it on and hangs up, and "cut" does so part-way through the answer; "hold" waits for `release` and
+    then passes it on; a number passes it on and answers with that status; and a (status, headers, body) answers so
+    without passing it on.
     """
 
     def __init__(self, upstream_port):
@@ -51,14 +52,15 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(fault, int):
             self.answer(fault, {}, b"<h1>Trouble</h1>")
         elif fault != "drop":
-            self.answer(response.status, {"content-type": "application/json; charset=utf-8"}, content)
+            headers = {"content-type": "application/json; charset=utf-8", "content-length": len(content)}
+            self.answer(response.status, headers, content[:-5] if fault == "cut" else content)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay  # noqa: N815
 
     def answer(self, status, headers, content):
         with contextlib.suppress(ConnectionError):
             self.send_response(status)
-            for name, value in {**headers, "content-length": len(content)}.items():
+            for name, value in {"content-length": len(content), **headers}.items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(content)

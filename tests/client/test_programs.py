@@ -24,14 +24,14 @@ def say(text, keep=keep):
 """
 
 
-def start(program, options, name="alice"):
+def start(program, options, name="alice", **environment):
     command = [sys.executable, "-W", "error", "-W", "ignore:This process:DeprecationWarning", "-c"]
     return subprocess.Popen(
         [*command, PRELUDE + textwrap.dedent(program), json.dumps(options), name],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env=clean_environment(),
+        env=clean_environment(**environment),
     )
 
 
@@ -47,7 +47,7 @@ def finish(process):
 
 def test_embedded_use_loads_no_server_and_no_framework(sqlite_store):
     loaded = finish(start("say('Hi'); print(*sys.modules)", {"location": sqlite_store})).split()
-    unwanted = r"chatkeep\.(server|cli)\b|starlette|uvicorn|httpx|asyncpg|pydantic|openai|agents|lang|typer|rich|jwt"
+    unwanted = r"chatkeep\.(server|cli)\b|starlette|uvicorn|aiohttp|asyncpg|pydantic|openai|agents|lang|typer|rich|jwt"
     assert [name for name in loaded if re.match(unwanted, name)] == []
 
 

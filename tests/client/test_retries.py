@@ -67,7 +67,7 @@ def test_a_silent_server_is_tried_as_often_as_asked(proxy):
     proxy.faults.extend(["hold"] * 3)
     with (
         Chatkeep(proxy.url, key="k", timeout=0.3, retries=1) as keep,
-        pytest.raises(errors.Unavailable, match="Timeout"),
+        pytest.raises(errors.Unavailable, match="timed out"),
     ):
         keep.users()
     assert len(proxy.faults) == 1

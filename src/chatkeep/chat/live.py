@@ -24,7 +24,7 @@ class Live:
         self._stopping: asyncio.TimerHandle | None = None
         self._provider = None
         if settings.model_url:
-            from chatkeep.chat.provider import Provider  # Loads httpx, which a server without a model never needs.
+            from chatkeep.chat.provider import Provider  # Loads aiohttp, which only a server with a model needs.
 
             self._provider = Provider(settings)
 

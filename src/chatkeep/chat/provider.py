@@ -1,14 +1,12 @@
 """Streaming one completion from an OpenAI-compatible endpoint."""
 
 import asyncio
-import contextlib
 import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 
-import httpx
 import msgspec
+from aiohttp import ClientResponse
 from msgspec import Struct
 
 from chatkeep.chat.settings import ChatSettings
@@ -17,8 +15,10 @@ from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest, ModelError, ModelRefused, ModelTimeout
 from chatkeep.model.json_input import parse_document
 from chatkeep.model.replies import Delta
+from chatkeep.outbound import BrokenExchange, Host, NotConnected
 
-_TIMEOUTS = {"timeout": {"connect": 10}}
+_CONNECT_SECONDS = 10
+_HEADERS = {"content-type": "application/json", "accept": sse.MEDIA_TYPE, "accept-encoding": "identity"}
 _DRAIN_SECONDS = 0.05
 # Under the 5 seconds after which several model servers hang up, so that no request meets a closing connection.
 _IDLE_SECONDS = 3
@@ -46,29 +46,26 @@ class Provider:
     def __init__(self, settings: ChatSettings) -> None:
         self._key = settings.model_key or ""
         self._patience_seconds = settings.model_timeout
-        self._url = httpx.URL(f"{(settings.model_url or '').rstrip('/')}/chat/completions")
-        self._headers = {"content-type": "application/json", "accept": sse.MEDIA_TYPE, "user-agent": "chatkeep"}
-        if self._key:
-            self._headers["authorization"] = f"Bearer {self._key}"
-        # A transport and not a client, so there are no redirects to follow and no cookies to share between users.
-        self._http = httpx.AsyncHTTPTransport(
-            proxy=None if proxy_bypass(self._url.host) else getproxies().get(self._url.scheme),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=_IDLE_SECONDS),
+        self._host = Host(
+            settings.model_url or "",
+            {"authorization": f"Bearer {self._key}"} if self._key else {},
+            connect_seconds=_CONNECT_SECONDS,
+            idle_seconds=_IDLE_SECONDS,
+            pool_size=0,
         )
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self._host.close()
 
     async def stream(self, body: bytes, on_accepted: Callable[[], None], on_chunk: Callable[[Chunk], None]) -> None:
         """Return once the model has said that it is done. Any other ending raises `ModelError`."""
         is_finished = False
-        request = httpx.Request("POST", self._url, headers=self._headers, content=body, extensions=_TIMEOUTS)
         try:
             async with (
                 asyncio.timeout(self._patience_seconds) as deadline,
-                contextlib.aclosing(await self._http.handle_async_request(request)) as response,
+                self._host.request("POST", "/chat/completions", _HEADERS, body, None) as response,
             ):
-                if response.status_code != 200 or "json" in response.headers.get("content-type", ""):
+                if response.status != 200 or "json" in response.headers.get("content-type", ""):
                     raise await self._refusal(response)
                 on_accepted()
                 async for event in _events_of(response):
@@ -82,7 +79,7 @@ class Provider:
                     is_finished = is_finished or any(choice.finish_reason for choice in chunk.choices or ())
                     if chunk.choices:  # Keep-alive comments do not count, or a stall could last for ever.
                         deadline.reschedule(asyncio.get_running_loop().time() + self._patience_seconds)
-        except (TimeoutError, httpx.HTTPError, sse.EventTooLarge) as error:
+        except (TimeoutError, BrokenExchange, sse.EventTooLarge) as error:
             if not is_finished:
                 raise self._broken(error) from error
         if not is_finished:
@@ -106,16 +103,15 @@ class Provider:
             return ModelTimeout(f"The model sent nothing for {self._patience_seconds:g} seconds.")
         if isinstance(error, sse.EventTooLarge):
             return ModelError(f"The model sent a chunk of more than {_EVENT_BYTES // limits.MIB} MiB.")
-        cause = self._scrub(str(error)) or type(error).__name__
-        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-            return ModelError(f"Cannot connect to the model at CHATKEEP_MODEL_URL: {cause}.")
-        return ModelError(f"The connection to the model broke: {cause}.")
+        if isinstance(error, NotConnected):
+            return ModelError(f"Cannot connect to the model at CHATKEEP_MODEL_URL: {error}.")
+        return ModelError(f"The connection to the model broke: {error}.")
 
-    async def _refusal(self, response: httpx.Response) -> ModelError:
-        status, body = response.status_code, b""
+    async def _refusal(self, response: ClientResponse) -> ModelError:
+        status, body = response.status, b""
         if 300 <= status < 400:
             return ModelError(f"The model answered {status}. Redirects are not followed; check CHATKEEP_MODEL_URL.")
-        async for received in response.aiter_bytes():
+        async for received in response.content.iter_any():
             body += received
             if len(body) > _ERROR_BYTES:
                 break
@@ -143,9 +139,9 @@ class Provider:
         return " ".join("[key]" if secret.search(word) else word for word in words)[:_QUOTED_CHARACTERS]
 
 
-async def _events_of(response: httpx.Response) -> AsyncIterator[sse.Event]:
+async def _events_of(response: ClientResponse) -> AsyncIterator[sse.Event]:
     parser = sse.EventParser(_EVENT_BYTES)
-    async for received in response.aiter_bytes():
+    async for received in response.content.iter_any():
         for event in parser.feed(received):
             yield event
     for event in parser.feed(b"\n\n\n"):  # Some servers leave out the last blank line.

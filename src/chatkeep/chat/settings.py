@@ -10,7 +10,7 @@ from chatkeep.model.errors import ConfigurationError, InvalidRequest, NoModel
 
 CapParameter = Literal["max_tokens", "max_completion_tokens"]
 
-_BASE_URL = re.compile(r"https?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?(/[^\s?#@]*)?")
+_BASE_URL = re.compile(r"https?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(:(?P<port>[0-9]{1,5}))?(/[^\s?#@]*)?")
 _OPENAI_HOSTS = (".openai.com", ".azure.com")
 
 
@@ -30,7 +30,7 @@ class ChatSettings:
     def __post_init__(self) -> None:
         if bool(self.model_url) != bool(self.model):
             raise ConfigurationError("Chat needs both --model-url and --model.")
-        if self.model_url and not _BASE_URL.fullmatch(self.model_url):
+        if self.model_url and not ((url := _BASE_URL.fullmatch(self.model_url)) and int(url["port"] or 0) < 2**16):
             raise ConfigurationError("--model-url has the form http(s)://host:port/v1. Give the key in --model-key.")
         if self.model_key and not re.fullmatch(r"[!-~]+", self.model_key):
             raise ConfigurationError("--model-key must be ASCII, with no spaces or line breaks.")

@@ -134,7 +134,7 @@ class Connection:
             self._home, self._link = None, self._link.unopened_copy()
 
     async def _send_with_retries(self, request: Request) -> bytes:
-        transport = self._link.transport or await self._link.open()
+        transport = await self.transport()
         method = request.endpoint.method
         needs_key = transport.can_lose_answers and method == "POST" and not request.is_repeatable
         if needs_key and request.idempotency_key is None:
