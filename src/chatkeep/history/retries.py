@@ -12,7 +12,7 @@ from chatkeep.model import times
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import Gone, IdempotencyConflict, NotFound
 from chatkeep.model.names import check_id
-from chatkeep.storage import Database, Transaction
+from chatkeep.storage import Database, Row, Transaction
 
 T = TypeVar("T")
 
@@ -21,7 +21,6 @@ KEY_LIFETIME = timedelta(hours=24)
 # Row numbers and times from which an answer can be rebuilt. It never holds a caller's text.
 Receipt = list[Any]
 _Key = tuple[str, str, bytes]  # An app, a user and the key's hash.
-_OF_KEY = f"WHERE owner = {OWNER_ID} AND key_hash = $3"
 
 
 async def write_once(
@@ -47,9 +46,10 @@ async def write_once(
     async def write(tx: Transaction) -> T:
         if may_be_first:
             await ensure_owner(tx, owner)
-        if await _claim(tx, this_key, request_hash):
+        if claimed := await _claim(tx, this_key, request_hash):
             answer, receipt = await perform(tx)
-            await tx.apply(f"UPDATE retries SET receipt = $4 {_OF_KEY}", *this_key, msgspec.json.encode(receipt))
+            sql = "UPDATE retries SET receipt = $3 WHERE owner = $1 AND key_hash = $2"
+            await tx.apply(sql, *claimed, msgspec.json.encode(receipt))
             return answer
         receipt = await _earlier_receipt(tx, this_key, request_hash)
         try:
@@ -62,14 +62,14 @@ async def write_once(
     return await db.write(write)
 
 
-async def _claim(tx: Transaction, this_key: _Key, request_hash: bytes) -> int:
-    """A second request with this key waits here until the first commits or fails."""
-    return await tx.execute(
+async def _claim(tx: Transaction, this_key: _Key, request_hash: bytes) -> Row | None:
+    """Return the key of the claimed row. A second request waits here until the first commits or fails."""
+    return await tx.fetch_one(
         "INSERT INTO retries (owner, key_hash, request_hash, created_at) "
         "SELECT id, $3, $4, $5 FROM owners WHERE app = $1 AND name = $2 "
         "ON CONFLICT (owner, key_hash) DO UPDATE "
         "SET request_hash = excluded.request_hash, created_at = excluded.created_at "
-        "WHERE retries.created_at < $6",
+        "WHERE retries.created_at < $6 RETURNING owner, key_hash",
         *this_key,
         request_hash,
         times.now(),
@@ -78,7 +78,8 @@ async def _claim(tx: Transaction, this_key: _Key, request_hash: bytes) -> int:
 
 
 async def _earlier_receipt(tx: Transaction, this_key: _Key, request_hash: bytes) -> Receipt:
-    earlier = await tx.fetch_one(f"SELECT request_hash, receipt FROM retries {_OF_KEY}", *this_key)
+    sql = f"SELECT request_hash, receipt FROM retries WHERE owner = {OWNER_ID} AND key_hash = $3"
+    earlier = await tx.fetch_one(sql, *this_key)
     if earlier is None:  # There is no such owner, so there is no session to write to.
         raise session_not_found()
     if earlier[0] != request_hash:

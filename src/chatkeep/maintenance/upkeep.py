@@ -26,6 +26,7 @@ _SCRUB_SECONDS = 15.0
 _SCRUB_RETRY_SECONDS = 2.0
 _TIDY_SECONDS = 20.0
 _INDEX_SECONDS = 5.0
+_STATISTICS_SECONDS = 2.0
 _INDEX_ROUNDS = 100  # After these, owners whose work is newer get their turn.
 _LEASE_CHECK_SECONDS = 1.0
 _LONGEST_RETENTION_PAUSE = timedelta(hours=1)
@@ -39,6 +40,7 @@ async def run_upkeep(db: Database, retention: timedelta | None = None) -> None:
         chores.create_task(_repeat(functools.partial(tidy, db), _TIDY_SECONDS))
         chores.create_task(_repeat(functools.partial(update_index, db, is_background=True), _INDEX_SECONDS))
         chores.create_task(_repeat(functools.partial(end_lapsed_replies, db), _LEASE_CHECK_SECONDS))
+        chores.create_task(_repeat(db.refresh_statistics, _STATISTICS_SECONDS))
         if retention is not None:
             pause = min(retention / 10, _LONGEST_RETENTION_PAUSE).total_seconds()
             chores.create_task(_repeat(functools.partial(remove_idle_sessions, db, retention), pause))

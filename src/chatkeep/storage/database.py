@@ -107,6 +107,9 @@ class Database(ABC):
     @abstractmethod
     async def set_last_serial(self, tx: Transaction, table: str, column: str, value: int) -> None: ...
 
+    async def refresh_statistics(self) -> None:  # noqa: B027 (SQLite plans without them)
+        """Tell the engine's planner of tables that have outgrown what it knows."""
+
     @abstractmethod
     async def scrub(self) -> bool:
         """Drop the copies of deleted data that the engine lets us reach. False: a reader is in the way."""

@@ -22,6 +22,7 @@ from chatkeep.storage.database import (
 )
 from chatkeep.storage.postgres.pool import Pool
 from chatkeep.storage.postgres.transaction import PostgresTransaction
+from chatkeep.storage.schema import TABLES
 
 T = TypeVar("T")
 
@@ -33,6 +34,10 @@ _CONNECT_SECONDS = 5
 _SHORT_WORK_SECONDS = 30
 _DEADLOCK_ATTEMPTS = 3
 _STORE_LOCK = int.from_bytes(b"chatkeep")
+# The planner takes a session's range for 0.5% of all messages, and an owner for an average one. So it would read and
+# sort a whole session for one page of it, and in a large store it would compile that plan for each request.
+_PLANNER_SETTINGS = {"enable_bitmapscan": "off", "jit": "off"}
+_FEWEST_PAGES_TO_ANALYZE = 8
 # SQLSTATE classes: connection, transaction rollback, resources, operator intervention, system error.
 _PASSING_FAULTS = ("08", "40", "53", "57", "58")
 _DRIVER_FAULTS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
@@ -47,11 +52,19 @@ class PostgresDatabase(Database):
     }
     table_names_sql = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
-    def __init__(self, name: str, pool: Pool, begin_write: str, is_pooled: bool) -> None:
+    def __init__(self, name: str, pool: Pool, synchronous_commit: str, is_pooled: bool) -> None:
         self.name = name
         self._pool = pool
-        self._begin_write = begin_write
         self._is_pooled = is_pooled
+        # A pooler passes on no settings, so behind one each transaction brings them, and even one query takes one.
+        settings = "".join(f"; SET LOCAL {n} = {value}" for n, value in _PLANNER_SETTINGS.items()) if is_pooled else ""
+        self._begin_query = f"BEGIN{settings}" if is_pooled else None
+        self._begin_read = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY{settings}"
+        # An acknowledged write is on disk, even if the server's default says otherwise, now or later.
+        durable = "on" if synchronous_commit == "off" else synchronous_commit
+        self._begin_write = (
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = '{durable}'{settings}"
+        )
 
     @classmethod
     async def connect(cls, url: str) -> Self:
@@ -67,12 +80,13 @@ class PostgresDatabase(Database):
             raise _invalid_url() from None
         # A pooler hands each transaction another backend, which lacks the statements prepared before.
         connect = functools.partial(
-            asyncpg.connect, url, timeout=_CONNECT_SECONDS, statement_cache_size=0 if is_pooled else 256
+            asyncpg.connect,
+            url,
+            timeout=_CONNECT_SECONDS,
+            statement_cache_size=0 if is_pooled else 256,
+            server_settings=None if is_pooled else _PLANNER_SETTINGS,
         )
-        # An acknowledged write is on disk, even if the server's default says otherwise, now or later.
-        durable = "on" if synchronous_commit == "off" else synchronous_commit
-        begin_write = f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = '{durable}'"
-        return cls(name, Pool(connect, pool_size), begin_write, is_pooled)
+        return cls(name, Pool(connect, pool_size), synchronous_commit, is_pooled)
 
     @contextlib.asynccontextmanager
     async def _transaction(self, begin: str | None) -> AsyncIterator[Transaction]:
@@ -102,10 +116,10 @@ class PostgresDatabase(Database):
                 self._pool.give_back(connection, heir)
 
     def reading(self) -> contextlib.AbstractAsyncContextManager[Transaction]:
-        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        return self._transaction(self._begin_read)
 
     async def fetch(self, sql: str, *args: object) -> Sequence[Row]:
-        async with self._transaction(None) as tx:
+        async with self._transaction(self._begin_query) as tx:
             return await tx.fetch(sql, *args)
 
     async def write(self, operation: Write[T]) -> T:
@@ -146,6 +160,18 @@ class PostgresDatabase(Database):
     async def set_last_serial(self, tx: Transaction, table: str, column: str, value: int) -> None:
         if value:  # A new sequence already stands before 1, and cannot be set to 0.
             await tx.execute("SELECT setval(pg_get_serial_sequence($1, $2), $3)", table, column, value)
+
+    async def refresh_statistics(self) -> None:
+        """Autovacuum can be a minute late, and until then connections keep plans made for a far smaller table."""
+        for (table,) in await self.fetch(
+            "SELECT relname FROM pg_class WHERE oid = ANY($1::text[]::regclass[]) "
+            "AND pg_relation_size(oid) / current_setting('block_size')::int > greatest(2 * relpages::bigint, $2)",
+            [table.name for table in TABLES],
+            _FEWEST_PAGES_TO_ANALYZE,
+        ):
+            async with self._transaction(self._begin_write) as tx:
+                tx.expect_long_work()
+                await tx.execute(f"ANALYZE (SKIP_LOCKED) {table}")
 
     async def scrub(self) -> bool:
         """Dead rows and the write-ahead log are in the hands of the server's operator."""
