@@ -149,6 +149,21 @@ def test_a_run_does_not_bring_back_its_deleted_thread(keep, saver, location, cap
     assert state_texts(graph) == (["fresh", "re fresh"] if case == "reused" else []) + ["after", "re after"]
 
 
+def test_a_new_threads_first_request_does_not_bring_it_back_when_it_is_repeated(keep, saver, monkeypatch):
+    send, repeated = keep.connection.send, []
+
+    async def repeat_after_a_delete(request):
+        if request.endpoint.method == "PUT" and not repeated:
+            repeated.append(request)
+            await send(request)
+            await saver.adelete_thread("t")
+        return await send(request)
+
+    monkeypatch.setattr(keep.connection, "send", repeat_after_a_delete)
+    talk(chain(saver), "a")
+    assert repeated and keep.user(saver.user).sessions() == []
+
+
 @only_on("sqlite")
 def test_update_state_starts_a_deleted_thread_afresh(saver, chat, location):
     graph = chain(saver, state=STATES["delta"])

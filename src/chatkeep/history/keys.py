@@ -160,7 +160,8 @@ async def revoke_key(db: Database, id_or_secret: str) -> str:
 
     async def write(tx: Transaction) -> str:
         row = await tx.fetch_one(
-            "UPDATE keys SET revoked_at = coalesce(revoked_at, $3) WHERE id = $1 OR hash = $2 RETURNING id",
+            "UPDATE keys SET revoked_at = coalesce(revoked_at, $3) "
+            "WHERE id = coalesce((SELECT id FROM keys WHERE hash = $2), $1) RETURNING id",
             id_or_secret,
             hash_secret(id_or_secret),
             times.now(),

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -17,6 +17,7 @@ from chatkeep.langgraph.serializer import EMPTY_LIST
 from chatkeep.model import limits
 from chatkeep.model.checkpoints import CheckpointUpdate, Epoch, Loaded, NewPiece, Numbered, Value
 from chatkeep.model.errors import Gone, StalePieces
+from chatkeep.model.names import new_id
 
 _log = logging.getLogger("chatkeep")
 
@@ -43,6 +44,7 @@ class Run:
     session: int | None
     start: Start | None = None
     is_dropped: bool = False
+    opening: str = field(default_factory=lambda: new_id("run"))  # Stands for the session until that is known.
 
 
 class Threads:
@@ -107,6 +109,7 @@ class Threads:
             packer = Packer(serde, self._known.get((thread, epoch), {}) if epoch else {})
             update = build(packer, run.start if run.start and run.start.epoch == epoch else None)
             update.epoch, update.pieces = epoch, _first_batch(packer.pieces)
+            update.opening = None if epoch else run.opening
             is_whole = len(update.pieces) == len(packer.pieces)
             try:
                 numbered = await _send(caller, thread_id, update if is_whole else _pieces_only(update))

@@ -154,12 +154,16 @@ class CheckpointUpdate(Struct, forbid_unknown_fields=True):
     checkpoint_id: Id
     namespace: Namespace = ""
     epoch: Annotated[Epoch | None, Meta(description="Refuse with 410 if this session has been deleted.")] = None
+    opening: Annotated[
+        Id | None,
+        Meta(description="In place of `epoch`: a random name, which ties updates to the first one's session."),
+    ] = None
     pieces: Annotated[list[NewPiece], Meta(max_length=limits.MESSAGES_PER_APPEND)] = field(default_factory=list)
     checkpoint: NewCheckpoint | None = None
     writes: list[Write] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        check_id(self.checkpoint_id, "checkpoint_id")
+        check_ids(checkpoint_id=self.checkpoint_id, opening=self.opening)
         check_no_nul(self.namespace, "namespace")
         task_id = self.writes[0].task_id if self.writes else ""
         if self.writes:

@@ -15,34 +15,44 @@ from chatkeep.history.checkpoints.rows import (
     unpack_state,
     unpack_writes,
 )
+from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import branch_of
 from chatkeep.history.sessions import lock_or_create_session
 from chatkeep.model.callers import Owner
-from chatkeep.model.checkpoints import CheckpointUpdate, NewCheckpoint, Numbered, State, Write
+from chatkeep.model.checkpoints import CheckpointUpdate, Epoch, NewCheckpoint, Numbered, State, Write
 from chatkeep.model.errors import Gone, SessionNotFound, StalePieces
 from chatkeep.model.sessions import NewSession
 from chatkeep.storage import Database, Row, Transaction
 
 
 async def save_update(db: Database, owner: Owner, session_id: str, update: CheckpointUpdate) -> Numbered:
-    async def write(tx: Transaction) -> Numbered:
-        thread = await _lock_thread(tx, owner, session_id, update)
-        if update.epoch is not None and update.epoch.sweeps not in (None, thread.sweeps):
-            raise StalePieces("The thread has been pruned, so its piece numbers no longer hold. Send the pieces.")
-        counters, branch = counters_of(thread), branch_of(thread.session)
-        stored = await _find_with_parent(tx, thread, update)  # Before any write, so that those can travel together.
-        numbers = await store_pieces(tx, thread, update.pieces)
-        if new := update.checkpoint:
-            values = {channel: renumber(value, thread, numbers) for channel, value in new.state.values.items()}
-            await _save_checkpoint(tx, thread, update, new, replace(new.state, values=values), stored)
-        if writes := [replace(one, value=renumber(one.value, thread, numbers)) for one in update.writes]:
-            await _save_writes(tx, thread, update, writes[0].task_id, writes)
-        has_moved = branch_of(thread.session) != branch
-        if has_moved or counters_of(thread) != counters or not thread.session.has_checkpoints:
-            await save_thread(tx, thread, with_branch=has_moved)
-        return Numbered(thread.epoch, numbers)
+    async def perform(tx: Transaction) -> tuple[Numbered, Receipt]:
+        numbered = await _save(tx, owner, session_id, update)
+        return numbered, [numbered.epoch.session]
 
-    return await db.write(write)
+    async def follow_first(tx: Transaction, receipt: Receipt) -> Numbered:
+        return await _save(tx, owner, session_id, replace(update, epoch=Epoch(receipt[0], None)))
+
+    opening = None if update.epoch else update.opening
+    return await write_once(db, owner, opening, ("thread", session_id), perform, follow_first, may_be_first=True)
+
+
+async def _save(tx: Transaction, owner: Owner, session_id: str, update: CheckpointUpdate) -> Numbered:
+    thread = await _lock_thread(tx, owner, session_id, update)
+    if update.epoch is not None and update.epoch.sweeps not in (None, thread.sweeps):
+        raise StalePieces("The thread has been pruned, so its piece numbers no longer hold. Send the pieces.")
+    counters, branch = counters_of(thread), branch_of(thread.session)
+    stored = await _find_with_parent(tx, thread, update)  # Before any write, so that those can travel together.
+    numbers = await store_pieces(tx, thread, update.pieces)
+    if new := update.checkpoint:
+        values = {channel: renumber(value, thread, numbers) for channel, value in new.state.values.items()}
+        await _save_checkpoint(tx, thread, update, new, replace(new.state, values=values), stored)
+    if writes := [replace(one, value=renumber(one.value, thread, numbers)) for one in update.writes]:
+        await _save_writes(tx, thread, update, writes[0].task_id, writes)
+    has_moved = branch_of(thread.session) != branch
+    if has_moved or counters_of(thread) != counters or not thread.session.has_checkpoints:
+        await save_thread(tx, thread, with_branch=has_moved)
+    return Numbered(thread.epoch, numbers)
 
 
 async def _lock_thread(tx: Transaction, owner: Owner, session_id: str, update: CheckpointUpdate) -> Thread:
