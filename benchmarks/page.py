@@ -9,7 +9,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from benchmarks.messages import message_text
-from benchmarks.reporting import hardware, table
+from benchmarks.reporting import hardware, table, verdict
 from chatkeep.model.limits import MESSAGES_PER_APPEND
 from tests.support.api import append, assistant, create, user
 from tests.support.servers import Server
@@ -37,8 +37,13 @@ def compare(name, open_session, sizes, rounds):
             if message_text(size - 1) not in shown:
                 raise SystemExit(f"The page of {size} messages lacks the newest one.")
     short, long = (statistics.median(seconds[size][1:]) * 1000 for size in sizes)
-    verdict = "met" if long / short <= TARGET else "missed"
-    return [name, f"{short:.1f} ms", f"{long:.1f} ms", f"{long / short:.2f}x", f"at most {TARGET}x: {verdict}"]
+    return [
+        name,
+        f"{short:.1f} ms",
+        f"{long:.1f} ms",
+        f"{long / short:.2f}x",
+        f"at most {TARGET}x: {verdict(long / short <= TARGET)}",
+    ]
 
 
 def main():

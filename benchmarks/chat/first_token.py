@@ -7,7 +7,7 @@ import statistics
 import time
 
 from benchmarks.messages import message_text
-from benchmarks.reporting import table
+from benchmarks.reporting import table, verdict
 from tests.support.api import assistant, create, entries, session, texts, user
 from tests.support.model import Stall
 
@@ -42,7 +42,7 @@ def measure(server, model, turns, history):
             [
                 *(f"{median:.2f} ms" for median in ms.values()),
                 f"{ratio:.2f}",
-                f"{_MOST_APPENDS}: {'met' if ratio <= _MOST_APPENDS else 'missed'}",
+                f"{_MOST_APPENDS}: {verdict(ratio <= _MOST_APPENDS)}",
             ]
         ],
     )

@@ -6,7 +6,7 @@ import socket
 import psutil
 
 from benchmarks.messages import message_text
-from benchmarks.reporting import table
+from benchmarks.reporting import table, verdict
 from tests.support.api import append, create, user
 
 _MOST_MB_PER_THOUSAND = 100
@@ -27,10 +27,10 @@ def measure(server, count):
             assert any(message_text(number).encode() in line for line in reader)
         busy = process.memory_info().rss / 1e6
     most = _MOST_MB_PER_THOUSAND * count / 1000
-    verdict = f"{most:g} MB: {'met' if busy - idle <= most else 'missed'}"
+    result = f"{most:g} MB: {verdict(busy - idle <= most)}"
     return table(
         ["Streams", "Idle", "Open, each after an event", "Added", "Share of target", "Target"],
-        [[count, f"{idle:.1f} MB", f"{busy:.1f} MB", f"{busy - idle:.1f} MB", f"{(busy - idle) / most:.2f}", verdict]],
+        [[count, f"{idle:.1f} MB", f"{busy:.1f} MB", f"{busy - idle:.1f} MB", f"{(busy - idle) / most:.2f}", result]],
     )
 
 

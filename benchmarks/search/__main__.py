@@ -138,7 +138,7 @@ async def measure(location, database, texts, options):
         for kind, word in corpus.words_to_find(texts).items():
             expected = corpus.having(word, own_texts)
             ours, theirs = await compare(db, scan, word, expected, options.rounds)
-            verdict = f"{TARGET}x, {'met' if theirs / ours >= TARGET else 'missed'}"
+            verdict = f"{TARGET}x, {reporting.verdict(theirs / ours >= TARGET)}"
             figures = (f"{len(expected):,}", f"{ours * 1000:.2f}", f"{theirs * 1000:.1f}", f"{theirs / ours:.1f}x")
             rows.append((name, f"{word} ({kind})", *figures, verdict))
         [(index_bytes,)] = await db.fetch(size)

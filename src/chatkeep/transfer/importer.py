@@ -7,7 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from chatkeep.history.deletion import let_others_write
 from chatkeep.model.errors import LimitExceeded
 from chatkeep.model.names import check_ids
 from chatkeep.model.transfer import Imported, ImportReport, Outcome
@@ -33,7 +32,6 @@ async def import_paths(
             await run.send(batch)
             if progress:
                 progress(run.bytes_read, run.bytes_in_all)
-            await let_others_write()
     finally:
         with contextlib.suppress(ValueError):  # After a cancellation its thread may still be reading.
             batches.close()
