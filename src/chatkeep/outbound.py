@@ -16,6 +16,16 @@ from yarl import URL
 from chatkeep.model import limits
 
 _SLOWEST_UPLOAD_BYTES_A_SECOND = 100 * limits.KIB
+_CAUSES: dict[type[Exception], str] = {
+    TimeoutError: "timed out",
+    aiohttp.ClientConnectorCertificateError: "its certificate is not trusted, or is for another name",
+    aiohttp.ClientSSLError: "the TLS handshake failed",
+    aiohttp.ClientConnectorDNSError: "its name was not found",
+    aiohttp.ClientProxyConnectionError: "the proxy cannot be reached",
+    aiohttp.ClientHttpProxyError: "the proxy refused",
+    aiohttp.ClientResponseError: "its answer is not HTTP",
+    aiohttp.ClientPayloadError: "its answer was cut short",
+}
 
 
 class BrokenExchange(Exception):
@@ -100,14 +110,6 @@ def _explaining() -> Iterator[None]:
 
 
 def _cause_of(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "timed out"
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return "its certificate is not trusted, or is for another name"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "the TLS handshake failed"
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return "its name was not found"
-    if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
-        return "the proxy refused or cannot be reached"
-    return os.strerror(error.errno) if isinstance(error, OSError) and error.errno else type(error).__name__
+    if cause := next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None):
+        return cause
+    return os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "it hung up"
