@@ -3,6 +3,7 @@
 As an ASGI app it answers the native routes that `scripts/bench http` times, on the store in CHATKEEP_DB.
 """
 
+import asyncio
 import os
 
 import msgspec
@@ -41,7 +42,9 @@ class App:
     db = None
 
     async def __call__(self, scope, receive, send):
-        self.db = self.db or await open_database(os.environ["CHATKEEP_DB"], create=True)
+        if self.db is None:
+            self.db = await open_database(os.environ["CHATKEEP_DB"], create=True)
+            self.analyzing = asyncio.create_task(self._keep_statistics_fresh())
         body, has_more = b"", scope["method"] in ("POST", "PATCH")
         while has_more:
             message = await receive()
@@ -54,6 +57,11 @@ class App:
         headers = [*_HEADERS, (b"content-length", b"%d" % len(answer))]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
+
+    async def _keep_statistics_fresh(self):
+        while True:
+            await self.db.refresh_statistics()
+            await asyncio.sleep(2)
 
     async def _answer(self, scope, body):
         db, owner = self.db, Owner("default", dict(scope["headers"]).get(b"x-on-behalf-of", b"nobody").decode())

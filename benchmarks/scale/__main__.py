@@ -8,7 +8,7 @@ from benchmarks.http import contest, load
 from benchmarks.http.ours import DATABASES
 from benchmarks.options import add_folder, positive, stores_folder
 from benchmarks.scale import beside, doors, growth
-from benchmarks.scale.stores import MESSAGES_PER_USER, SHORT, SizedStore
+from benchmarks.scale.stores import MESSAGES_PER_USER, SHORT, FloorOn, SizedStore
 
 PARTS = {"doors": doors, "growth": growth, "beside": beside}
 _SMALL = 10_000
@@ -56,6 +56,9 @@ def main():
                     rows["beside"] += beside.compare(label, stores[1], *timing)
                 if "growth" in options.parts:  # Last, since these make the small store large.
                     rows["growth"] += growth.compare(label, stores, growth.APPENDS, *timing)
+            if "growth" in options.parts and database == "sqlite":
+                with contest.running([floor := FloorOn(folder, stores[1])], starts=1):
+                    growth.add_floor([row for row in rows["growth"] if row[0] == label], floor, *timing)
     print(f"{reporting.hardware(options.folder)}.\nSmall: {_SMALL:,} messages. Large: {options.messages:,}.")
     for name in options.parts:
         print(f"\n## {name}\n\n{reporting.table(PARTS[name].HEADER, rows[name])}")

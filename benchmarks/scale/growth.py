@@ -10,7 +10,15 @@ from benchmarks.messages import real_text
 from benchmarks.reporting import verdict
 from benchmarks.scale.stores import LONG_ID, USER
 
-HEADER = ["Database", "Operation", "Small, a second", "Large, a second", "Slower by", "At most 1.5x"]
+HEADER = [
+    "Database",
+    "Operation",
+    "Small, a second",
+    "Large, a second",
+    "Slower by",
+    "At most 1.5x",
+    "Floor, large",
+]
 _MOST_SLOWDOWN = 1.5
 _SESSIONS = 20_000
 
@@ -40,17 +48,27 @@ def load(store, requests, connections, seconds):
     return turn
 
 
+def median_rates(stores, title, seconds, rounds):
+    rates = {store: [] for store in stores}
+    for turn in range(rounds):
+        for store in stores:
+            requests = (READS | APPENDS)[title](store)
+            start = turn * len(requests) // rounds  # So that a round does not find the last one's pages cached.
+            with store.awake():
+                require(store.client.send(requests[0])["data"], f"{title}: an answer is empty")
+                store.settle()
+                rates[store].append(load(store, requests[start:] + requests[:start], 32, seconds).rate)
+    return [median(rates[store]) for store in stores]
+
+
 def compare(label, stores, operations, seconds, rounds):
-    for title, make_requests in operations.items():
-        rates = {store: [] for store in stores}
-        for turn in range(rounds):
-            for store in stores:
-                requests = make_requests(store)
-                start = turn * len(requests) // rounds  # So that a round does not find the last one's pages cached.
-                with store.awake():
-                    require(store.client.send(requests[0])["data"], f"{title}: an answer is empty")
-                    store.settle()
-                    rates[store].append(load(store, requests[start:] + requests[:start], 32, seconds).rate)
-        small, large = (median(rates[store]) for store in stores)
+    for title in operations:
+        small, large = median_rates(stores, title, seconds, rounds)
         slowdown = small / large
-        yield [label, title, f"{small:,.0f}", f"{large:,.0f}", f"{slowdown:.2f}x", verdict(slowdown <= _MOST_SLOWDOWN)]
+        judged = [f"{slowdown:.2f}x", verdict(slowdown <= _MOST_SLOWDOWN)]
+        yield [label, title, f"{small:,.0f}", f"{large:,.0f}", *judged, ""]
+
+
+def add_floor(rows, floor, seconds, rounds):
+    for row in rows:
+        row[-1] = f"{median_rates([floor], row[1], seconds, rounds)[0]:,.0f}"

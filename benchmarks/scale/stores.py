@@ -4,7 +4,7 @@ import asyncio
 import sys
 
 from benchmarks.http.apis import Session
-from benchmarks.http.ours import Chatkeep
+from benchmarks.http.ours import Chatkeep, Floor
 from benchmarks.messages import real_text
 from chatkeep import Chatkeep as Keep
 from chatkeep.history.rows import POSITIONS_PER_SESSION
@@ -98,3 +98,14 @@ class SizedStore(Chatkeep):
             await db.set_last_serial(tx, "sessions", "number", self.users * SESSIONS_PER_USER)
         if self.uses_postgres:
             await asyncio.to_thread(run_sql, self.store, "VACUUM ANALYZE")
+
+
+class FloorOn(Floor):
+    """The floor, on the SQLite file of a store whose own server has stopped."""
+
+    def __init__(self, parent_folder, sized):
+        super().__init__(parent_folder, "sqlite", [], sized.users)
+        self.store, self.key, self.spread = sized.store, sized.key, sized.spread
+
+    def prepare(self):
+        pass
