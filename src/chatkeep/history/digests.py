@@ -7,13 +7,14 @@ from msgspec import Raw, Struct
 
 from chatkeep.formats.chat import text_of
 from chatkeep.formats.transcript import PREVIEW_CHARACTERS, Turn, parse_turns
-from chatkeep.history.ownership import select_sessions
+from chatkeep.history.ownership import OWNER_ID, select_sessions
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.sessions import DEFAULT_TITLE
 from chatkeep.storage import Database, Row
 
 _SESSIONS_PER_READ = 100
+_FURTHEST_OFFSET = 2**62
 _SMALL_ENTRY_BYTES = 64 * limits.KIB
 _METRIC = "(SELECT {} FROM metrics WHERE metrics.id = latest_metric AND metrics.owner = sessions.owner)"
 _COLUMNS = ", ".join(
@@ -49,12 +50,11 @@ async def page_of_digests(
     db: Database, owner: Owner, offset: int, limit: int
 ) -> tuple[AsyncIterator[list[Digest]], int]:
     """The page in batches, and the number of sessions in all."""
-    rows: Sequence[Row] = ()
-    async with db.reading() as tx:
-        total: int = (await select_sessions(tx, owner, "count(*)"))[0][0]
-        if offset < total:
-            rows = await select_sessions(tx, owner, _COLUMNS, f"{_NEWEST_FIRST} LIMIT $3 OFFSET $4", limit, offset)
-    return _to_digests(db, rows), total
+    count = f"(SELECT count(*) FROM sessions WHERE owner = {OWNER_ID})"
+    rest = f"{_NEWEST_FIRST} LIMIT $3 OFFSET $4"
+    rows = await select_sessions(db, owner, f"{_COLUMNS}, {count}", rest, limit, min(offset, _FURTHEST_OFFSET))
+    total: int = rows[0][-1] if rows else (await select_sessions(db, owner, "count(*)"))[0][0]
+    return _to_digests(db, [row[:-1] for row in rows]), total
 
 
 async def all_digests(db: Database, owner: Owner) -> AsyncIterator[list[Digest]]:
