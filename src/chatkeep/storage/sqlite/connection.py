@@ -25,7 +25,7 @@ PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
 PRAGMA temp_store = MEMORY;  -- No text in temporary files, and savepoints cost no I/O.
 PRAGMA cache_size = -16000;
-PRAGMA wal_autocheckpoint = 2000;  -- Fewer pages mean more checkpoints, and more mean longer on a log that grows.
+PRAGMA wal_autocheckpoint = 2000;  -- More pages help a little under load, but slow a lone writer and stall longer.
 """
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
