@@ -107,7 +107,7 @@ def _from_langchain(turn: Turn, message: langchain.Message) -> Turn:
 def join_parallel_calls(turns: list[Turn]) -> list[Turn]:
     joined: list[Turn] = []
     for turn in turns:
-        if turn.message.tool_calls and turn.is_lone_call and joined and joined[-1].is_lone_call:
+        if turn.is_lone_call and joined and joined[-1].is_lone_call:
             cast(list[ToolCall], joined[-1].message.tool_calls).extend(turn.message.tool_calls or ())
         else:
             joined.append(turn)

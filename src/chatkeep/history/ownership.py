@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from chatkeep.history.rows import ROW_COLUMNS, SessionRow
+from chatkeep.history.rows import ROW_COLUMNS, SessionRow, assignments_to
 from chatkeep.history.search.changes import note_new_title
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import SessionNotFound
@@ -38,7 +38,7 @@ async def find_session_with(
 
 
 async def set_columns(tx: Transaction, owner: Owner, ref: SessionRef, values: dict[str, object]) -> SessionRow:
-    assignments = ", ".join(f"{name} = ${number}" for number, name in enumerate(values, start=4))
+    assignments = assignments_to(values, 4)
     sql = f"UPDATE sessions SET {assignments} WHERE owner = {OWNER_ID} {_matching(ref)} RETURNING {ROW_COLUMNS}"
     session = _only(await tx.fetch(sql, owner.app, owner.user, ref, *values.values()))
     if "title" in values:

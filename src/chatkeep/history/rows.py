@@ -1,6 +1,7 @@
 """A session's row, and the positions of its messages."""
 
 import functools
+from collections.abc import Iterable
 from operator import attrgetter
 
 import msgspec
@@ -121,5 +122,8 @@ async def save_columns(tx: Transaction, session: SessionRow, names: tuple[str, .
 
 @functools.cache
 def _update_sql(names: tuple[str, ...]) -> str:
-    assignments = ", ".join(f"{name} = ${number}" for number, name in enumerate(names, start=3))
-    return f"UPDATE sessions SET {assignments} WHERE owner = $1 AND number = $2"
+    return f"UPDATE sessions SET {assignments_to(names, 3)} WHERE owner = $1 AND number = $2"
+
+
+def assignments_to(names: Iterable[str], first_parameter: int) -> str:
+    return ", ".join(f"{name} = ${number}" for number, name in enumerate(names, first_parameter))

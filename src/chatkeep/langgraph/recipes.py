@@ -11,6 +11,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from msgspec import Raw, Struct
 
+from chatkeep.client.requests import decode_answer
 from chatkeep.langgraph.messages import CLASSES, EXACT_KEY, PLAIN_CLASSES, key_of, plain_forms, quick_form
 
 _FIELD_NAMES = {kind: set(kind.model_fields) for kind in PLAIN_CLASSES}
@@ -34,7 +35,6 @@ class StoredPiece(Struct, gc=False):
     format: str = "chat"
 
 
-_decode_fields = msgspec.json.Decoder(float_hook=float).decode
 _decode_piece = msgspec.json.Decoder(StoredPiece, float_hook=float).decode
 _decode_pieces = msgspec.json.Decoder(list[StoredPiece], float_hook=float).decode
 
@@ -52,7 +52,7 @@ def read_pieces(joined: Raw, serde: SerializerProtocol) -> tuple[list[Any], list
 def make(recipe: Recipe, serde: SerializerProtocol) -> Any:
     if recipe.kind is None:
         return from_piece(_decode_piece(recipe.json), serde)
-    return _assemble(recipe.kind, _decode_fields(recipe.json))
+    return _assemble(recipe.kind, decode_answer(recipe.json))
 
 
 def from_piece(piece: StoredPiece, serde: SerializerProtocol) -> Any:

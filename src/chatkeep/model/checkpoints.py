@@ -87,7 +87,10 @@ class Value(Struct, array_like=True):
     blob: int = 0
 
     def message_numbers(self) -> list[int]:
-        return list(chain.from_iterable(numbers for hole in self.holes for numbers in to_ranges(hole.runs)))
+        return list(chain.from_iterable(self.message_ranges()))
+
+    def message_ranges(self) -> list[range]:
+        return [numbers for hole in self.holes for numbers in to_ranges(hole.runs)]
 
     def piece_numbers(self) -> list[int]:
         return self.message_numbers() + ([self.blob] if self.blob else [])
@@ -225,7 +228,7 @@ class Loaded(Struct):
         if self.checkpoint:
             values += [*self.checkpoint.state.values.values(), *(write.value for write in self.checkpoint.writes)]
         blobs = [range(value.blob, value.blob + 1) for value in values if value.blob]
-        return [numbers for value in values for hole in value.holes for numbers in to_ranges(hole.runs)] + blobs
+        return [numbers for value in values for numbers in value.message_ranges()] + blobs
 
 
 class CheckpointQuery(Struct, forbid_unknown_fields=True):

@@ -77,12 +77,13 @@ def read_records(stream: IO[bytes], start: bytes) -> Iterator[Record]:
         yield from _read_document(stream, start.startswith(b"["))
         return
     for number, line in read_lines(stream):
-        yield Record(f"line {number}", _parse_line(line), _weigh(line or b""))
+        weight = _weigh(line or b"")
+        yield Record(f"line {number}", _parse_line(line, weight), weight)
 
 
 def _has_a_record_a_line(stream: IO[bytes], start: bytes) -> bool:
     def is_whole(line: bytes | None) -> bool:
-        return isinstance(_parse_line(line), dict | list)
+        return isinstance(_parse_line(line, _weigh(line or b"")), dict | list)
 
     lines = (line for _, line in read_lines(stream))
     first = next(lines, None)
@@ -94,8 +95,8 @@ def _has_a_record_a_line(stream: IO[bytes], start: bytes) -> bool:
     return bool(following) and (any(map(all, pairwise([*following, is_short]))) or is_whole(first))
 
 
-def _parse_line(line: bytes | None) -> Any:
-    if line is None or _weigh(line) > limits.CONVERSATION_BYTES:
+def _parse_line(line: bytes | None, weight: int) -> Any:
+    if line is None or weight > limits.CONVERSATION_BYTES:
         return too_large()
     try:
         return _decode_line(mend_surrogates(line).decode("utf-8-sig"))
