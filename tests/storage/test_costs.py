@@ -16,8 +16,7 @@ from chatkeep.model.entries import Append, EntryQuery
 from chatkeep.model.pages import PageQuery
 from chatkeep.model.search import SearchQuery
 from chatkeep.model.sessions import Fork, NewSession, SessionChanges, SessionQuery
-from chatkeep.storage.postgres.transaction import PostgresTransaction
-from chatkeep.storage.sqlite.connection import Connection
+from tests.storage.statements import recorded_statements
 from tests.support.api import public_data
 from tests.support.stores import ALICE, add_full_session, add_user, opened, request, said
 
@@ -52,24 +51,7 @@ async def everyday_operations(db, key):
     await deletion.delete_session(db, ALICE, "new")
 
 
-def record_statements(patch):
-    statements = {}
-
-    def recording(method):
-        def record(tx, sql, *args):
-            is_packed = method.__name__ == "run"
-            statements[sql] = args[0] if is_packed and args else args
-            return method(tx, sql, *args)
-
-        return record
-
-    patch.setattr(Connection, "run", recording(Connection.run))
-    for name in ("fetch", "execute", "apply"):
-        patch.setattr(PostgresTransaction, name, recording(getattr(PostgresTransaction, name)))
-    return statements
-
-
-async def test_everyday_statements_scan_neither_messages_nor_sessions(store, monkeypatch):
+async def test_everyday_statements_scan_neither_messages_nor_sessions(store):
     async with opened(store) as db:
         filler = request(NewSession, messages=said(*["Some words. " * 10] * 10))
         await asyncio.gather(*(sessions.create_session(db, Owner("a", str(at % 300)), filler) for at in range(1500)))
@@ -79,8 +61,7 @@ async def test_everyday_statements_scan_neither_messages_nor_sessions(store, mon
         if store.startswith("postgres"):
             explain, scan = "EXPLAIN", r"Seq Scan on (messages|sessions)"
             await db.fetch("ANALYZE")
-        with monkeypatch.context() as patch:
-            statements = record_statements(patch)
+        with recorded_statements(db) as statements:
             await everyday_operations(db, key)
 
         async def scans(sql, args):

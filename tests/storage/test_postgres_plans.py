@@ -9,7 +9,7 @@ from chatkeep import Chatkeep
 from chatkeep.history import reading
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import EntryQuery
-from tests.storage.test_costs import record_statements
+from tests.storage.statements import recorded_statements
 from tests.support import pgbouncer
 from tests.support.postgres import run_sql
 from tests.support.stores import on_store, said, wait_until
@@ -33,8 +33,7 @@ def crowded(postgres):
 
 
 async def most_rows_read(db, query):
-    with pytest.MonkeyPatch.context() as patch:
-        statements = record_statements(patch)
+    with recorded_statements(db) as statements:
         await reading.read_entries(db, Owner("default", "ada"), "long", query)
     [(sql, args)] = statements.items()
     plan = "".join(row[0] for row in await db.fetch(f"EXPLAIN (ANALYZE, TIMING OFF, COSTS OFF) {sql}", *args))

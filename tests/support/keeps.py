@@ -34,13 +34,14 @@ def keep_options(request, tmp_path_factory):
     return {"location": str(tmp_path_factory.mktemp("embedded") / "store.db")}
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def keep(keep_options):
+    """An open store does upkeep on a thread, which must not run into the patches of other modules' tests."""
     with Chatkeep(**keep_options) as opened:
         yield opened
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def async_keep(keep_options):
     """It belongs to no event loop, so every test's loop can use it."""
     unopened = AsyncChatkeep(**keep_options)

@@ -9,7 +9,7 @@ from tests.support.keeps import http_server, keep, keep_options, new_name  # noq
 from tests.support.stores import on_store, problems
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def embedded(new_store):
     """One store for each database. Whatever the tests did to it, it must be sound at the end."""
     location = new_store()
