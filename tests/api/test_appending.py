@@ -1,7 +1,6 @@
 """Appending messages and entries."""
 
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -20,7 +19,6 @@ from tests.support.api import (
     tool_call,
     user,
 )
-from tests.support.servers import query
 
 MESSAGES = session_path("trip", "/messages")
 
@@ -143,28 +141,3 @@ def test_order_is_that_of_appending_when_time_stands_still_or_runs_back(api):
     for n in range(50):
         append(api, "trip", entry(user(str(n)), created_at=f"{2020 - n // 10}-01-01T00:00:00Z"))
     assert texts(entries(api, "trip", limit=7)) == [str(n) for n in range(50)]
-
-
-def logged_bytes(store, write):
-    """How much the database's write-ahead log grows."""
-    if store.startswith("postgres"):
-        position = "SELECT pg_current_wal_insert_lsn() - '0/0'"
-        [(before,)] = query(store, position)
-        write()
-        return query(store, position)[0][0] - before
-    query(store, "PRAGMA wal_checkpoint(TRUNCATE)")
-    write()
-    return Path(f"{store}-wal").stat().st_size
-
-
-def test_append_to_10000_messages_writes_about_as_much_as_to_10(server, api):
-    append(api, "trip", *[user("Hi")] * 10)
-    create(api, "long")
-    for _ in range(10):
-        append(api, "long", *[user("Hi")] * 1000)
-
-    def usual_bytes(name):
-        # The median leaves out page splits and upkeep.
-        return sorted(logged_bytes(server.store, lambda: append(api, name, user("Hi"))) for _ in range(7))[3]
-
-    assert 0 < usual_bytes("long") < 3 * usual_bytes("trip")

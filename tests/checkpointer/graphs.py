@@ -16,6 +16,7 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 
 from chatkeep.history.checkpoints.deflating import inflate
+from chatkeep.history.rows import PUBLIC_COLUMNS
 from tests.support.servers import query
 
 
@@ -99,7 +100,8 @@ def history_of(graph, config=None):
 def stored_bytes(store, user):
     """All that a user's threads hold, with whatever is deflated or in base64 unpacked."""
     of_user = f"WHERE owner IN (SELECT id FROM owners WHERE name = '{user}')"
-    found = [repr(query(store, f"SELECT * FROM {table} {of_user}")).encode() for table in ("sessions", "messages")]
+    selects = (f"{PUBLIC_COLUMNS} FROM sessions", "* FROM messages")  # Indexing changes a session's other columns.
+    found = [repr(row).encode() for select in selects for row in query(store, f"SELECT {select} {of_user}")]
     for (state,) in query(store, f"SELECT state FROM checkpoints {of_user}"):
         found.append(inflate(msgspec.msgpack.decode(state)[1]))
     found += [inflate(writes) for (writes,) in query(store, f"SELECT writes FROM checkpoint_writes {of_user}")]
@@ -109,7 +111,7 @@ def stored_bytes(store, user):
             found.append(zlib.decompress(b64decode(piece["message"])))
         else:
             found += [body, b64decode(piece["message"].get("chatkeep_exact", [""])[-1])]
-    return b"\n".join(found)
+    return b"\n".join(sorted(found))
 
 
 def only_on(kind):

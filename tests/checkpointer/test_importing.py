@@ -66,9 +66,9 @@ def test_a_thread_moves_with_its_times_forks_and_pending_interrupt(keep, saver, 
     assert {one["id"]: datetime.fromisoformat(one["created_at"]) for one in chat.messages(branches="all")} == {
         name: datetime.fromisoformat(first.created_at) for name, first in first_seen(old).items()
     }
-    stored = sorted(stored_bytes(location, saver.user))
+    stored = stored_bytes(location, saver.user)
     saver.import_threads(source, ["t"])
-    assert sorted(stored_bytes(location, saver.user)) == stored
+    assert stored_bytes(location, saver.user) == stored
     new.invoke(Command(resume="yes"), on())
     assert state_texts(new) == transcript(chat) == ["a", "re a", "c", "re c", "pause", "yes"]
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import os
 import re
 
 import msgspec
@@ -71,6 +72,32 @@ async def test_everyday_statements_scan_neither_messages_nor_sessions(store):
         assert len(hot) > 20
         assert {sql: found for sql, args in hot.items() if (found := await scans(sql, args))} == {}
         assert await scans("SELECT id FROM messages WHERE role = 'user'", ())
+
+
+async def logged_bytes(db, session_id):
+    """How much the write-ahead log grows with one append."""
+
+    async def log_size():
+        if db.name.startswith("postgres"):
+            return (await db.fetch("SELECT pg_current_wal_insert_lsn() - '0/0'"))[0][0]
+        return await asyncio.to_thread(os.path.getsize, f"{db.name}-wal")
+
+    await db.scrub()
+    before = await log_size()
+    await append(db, session_id, *said("Hi"))
+    return await log_size() - before
+
+
+async def test_an_append_to_10000_messages_writes_about_as_much_as_to_10(store):
+    async with opened(store) as db:
+        await sessions.create_session(db, ALICE, request(NewSession, id="short", messages=said(*["Hi"] * 10)))
+        await sessions.create_session(db, ALICE, NewSession("long"))
+        for _ in range(10):
+            await append(db, "long", *said(*["Hi"] * 1000))
+        # The least leaves out page splits, and whatever else shares PostgreSQL's log.
+        rounds = [(await logged_bytes(db, "short"), await logged_bytes(db, "long")) for _ in range(30)]
+    short, long = map(min, zip(*rounds, strict=True))
+    assert 0 < long < 3 * short
 
 
 async def bytes_used(db):
