@@ -11,7 +11,7 @@ import msgspec
 from chatkeep.formats.drafts import Draft
 from chatkeep.history import deletion, listing, reading, sessions
 from chatkeep.history.appending import extend_branch
-from chatkeep.history.ownership import lock_session, set_columns
+from chatkeep.history.ownership import lock_session, session_key, set_columns
 from chatkeep.history.rows import save_branch
 from chatkeep.model import times
 from chatkeep.model.callers import Owner
@@ -35,7 +35,7 @@ async def append(db, owner, session_id, message):
         await save_branch(tx, session)
         return entry
 
-    return await db.write(write)
+    return await db.write(write, session_key(owner, session_id))
 
 
 class App:
@@ -75,8 +75,8 @@ class App:
             case "GET", _:
                 return await listing.list_sessions(db, owner, SessionQuery(limit=int(count)))
             case "PATCH", _, session_id:
-                columns = msgspec.json.decode(body)
-                return (await db.write(lambda tx: set_columns(tx, owner, session_id, columns))).public()
+                columns, key = msgspec.json.decode(body), session_key(owner, session_id)
+                return (await db.write(lambda tx: set_columns(tx, owner, session_id, columns), key)).public()
             case "DELETE", _, session_id:
                 return await deletion.delete_session(db, owner, session_id)
             case "GET", _, session_id:

@@ -9,6 +9,7 @@ from tests.support.postgres import HOW_TO_GET, open_postgres
 
 pytest.register_assert_rewrite("tests.support.api", "tests.support.load", "tests.support.servers")
 
+from tests.support import pgbouncer  # noqa: E402
 from tests.support.servers import Server  # noqa: E402
 
 hypothesis.settings.register_profile(
@@ -42,6 +43,12 @@ def postgres(unavailable):
     server = open_postgres() or unavailable(HOW_TO_GET)
     yield server
     server.close()
+
+
+@pytest.fixture(scope="session")
+def pooled(unavailable):
+    """Call as `with pooled(url, server_connections) as url`, to put PgBouncer in front of a database."""
+    return pgbouncer.pooled if pgbouncer.find_pgbouncer() else unavailable(pgbouncer.HOW_TO_GET)
 
 
 @pytest.fixture(scope="session", params=["sqlite", "postgres"])

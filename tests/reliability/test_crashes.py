@@ -16,7 +16,7 @@ def test_a_killed_server_loses_doubles_and_tears_nothing(store):
     key, chance, totals = make_key(store, "--user", "alice"), random.Random(0), Counter()
     with Server(store, "--log-level", "warning") as server:
         for _ in range(ROUNDS):
-            with Writers([server], key, count=32, sessions=8) as writers:
+            with Writers([server], key, count=32, sessions=24) as writers:
                 writers.wait_for(32)
                 time.sleep(chance.uniform(0, 0.2))
                 server.kill()

@@ -22,7 +22,7 @@ def restart_under_load(cluster, mode, after_start=lambda: None):
     key = make_key(store, "--user", "alice")
     with Server(store) as server:
         after_start()
-        with Writers([server], key, count=16, sessions=4) as writers:
+        with Writers([server], key, count=24, sessions=20) as writers:
             writers.wait_for(100)
             cluster.stop(mode)
             writers.wait_for(16, 503)

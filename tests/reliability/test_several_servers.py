@@ -4,7 +4,6 @@ import contextlib
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support import pgbouncer
 from tests.support.api import body, entries, session_path
 from tests.support.load import Writers
 from tests.support.postgres import run_sql
@@ -63,13 +62,11 @@ def test_workers_and_commands_share_one_sqlite_file(sqlite_store, tmp_path):
     assert set(writers.outcomes) == {201}
 
 
-def test_more_clients_than_connections_work_behind_a_transaction_pooler(postgres, unavailable):
-    if not pgbouncer.find_pgbouncer():
-        unavailable(pgbouncer.HOW_TO_GET)
+def test_more_clients_than_connections_work_behind_a_transaction_pooler(postgres, pooled):
     direct = postgres.new_database()
-    with pgbouncer.pooled(direct, server_connections=2) as store, Server(store) as server:
+    with pooled(direct, server_connections=2) as store, Server(store) as server:
         key = make_key(store, "--user", "alice")
-        with Writers([server], key, count=16, sessions=4) as writers:
+        with Writers([server], key, count=16, sessions=16) as writers:
             writers.wait_for(200)
             cli("check", "--db", store)
         writers.verify()

@@ -10,7 +10,6 @@ from chatkeep.history import reading
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import EntryQuery
 from tests.storage.statements import recorded_statements
-from tests.support import pgbouncer
 from tests.support.postgres import run_sql
 from tests.support.stores import on_store, said, wait_until
 
@@ -41,10 +40,8 @@ async def most_rows_read(db, query):
 
 
 @pytest.mark.parametrize("route", ["direct", "pooled"])
-def test_a_page_of_a_long_session_reads_only_that_page(crowded, unavailable, route):
-    if route == "pooled" and not pgbouncer.find_pgbouncer():
-        unavailable(pgbouncer.HOW_TO_GET)
-    with pgbouncer.pooled(crowded, 2) if route == "pooled" else contextlib.nullcontext(crowded) as store:
+def test_a_page_of_a_long_session_reads_only_that_page(crowded, request, route):
+    with request.getfixturevalue(route)(crowded, 2) if route == "pooled" else contextlib.nullcontext(crowded) as store:
         for query in (EntryQuery(latest=20), EntryQuery(limit=20)):
             assert 20 <= on_store(store, most_rows_read, query) <= 21
 

@@ -41,7 +41,7 @@ async def append_messages(
         number, positions = receipt
         return await fetch_entries(tx, await find_session(tx, owner, number), positions)
 
-    return await write_once(db, owner, idempotency_key, ("append", ref, request), perform, replay)
+    return await write_once(db, owner, idempotency_key, ("append", ref, request), perform, replay, within=ref)
 
 
 async def read_drafts(messages: Raw, parse: Callable[[Raw], list[Draft]] = parse_drafts) -> list[Draft]:

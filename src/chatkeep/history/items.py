@@ -109,7 +109,9 @@ async def add_items(db: Database, owner: Owner, session_id: str, items: Raw, ide
         stored = await fetch_entries(tx, await find_session(tx, owner, number), [at for at, _ in spots])
         return [_item_in(decode_entry(entry), slot) for entry, (_, slot) in zip(stored, spots, strict=True)]
 
-    return await write_once(db, owner, idempotency_key, ("items", session_id, items), perform, replay)
+    return await write_once(
+        db, owner, idempotency_key, ("items", session_id, items), perform, replay, within=session_id
+    )
 
 
 async def list_items(

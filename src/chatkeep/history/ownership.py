@@ -8,7 +8,7 @@ from chatkeep.model.callers import Owner
 from chatkeep.model.errors import SessionNotFound
 from chatkeep.model.names import check_id
 from chatkeep.model.sessions import SessionRef
-from chatkeep.storage import Database, Row, Transaction
+from chatkeep.storage import Database, Row, SessionKey, Transaction
 
 # Looked up inside each statement and never cached, so an erased owner is gone for every server at once.
 OWNER_ID = "(SELECT id FROM owners WHERE app = $1 AND name = $2)"
@@ -67,6 +67,11 @@ async def ensure_owner(tx: Transaction, owner: Owner, *, in_turn: bool = False) 
         )
         if row:
             return int(row[0])
+
+
+def session_key(owner: Owner, ref: SessionRef | None) -> SessionKey | None:
+    """None for a number, which could be the same session as any id."""
+    return (owner.app, owner.user, ref) if isinstance(ref, str) else None
 
 
 def session_not_found() -> SessionNotFound:

@@ -74,7 +74,7 @@ async def add_chunks(
     async def replay(tx: Transaction, receipt: Receipt) -> ReplyProgress:
         return ReplyProgress((await entry_at(tx, owner, *receipt[:2])).id, receipt[2])
 
-    return await write_once(db, owner, key, ("chunks", ref, message_id, chunks), perform, replay)
+    return await write_once(db, owner, key, ("chunks", ref, message_id, chunks), perform, replay, within=ref)
 
 
 async def finish_reply(

@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from chatkeep.history.ownership import OWNER_ID, ensure_owner, session_not_found
+from chatkeep.history.ownership import OWNER_ID, ensure_owner, session_key, session_not_found
 from chatkeep.model import times
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import Gone, IdempotencyConflict, NotFound
 from chatkeep.model.names import check_id
+from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Row, Transaction
 
 T = TypeVar("T")
@@ -32,13 +33,14 @@ async def write_once(
     replay: Callable[[Transaction, Receipt], Awaitable[T]],
     *,
     may_be_first: bool = False,
+    within: SessionRef | None = None,
 ) -> T:
     """`request` is all that the answer depends on. `replay` raises `NotFound` if the result was deleted.
 
-    With `may_be_first`, the owner need not exist yet.
+    With `may_be_first`, the owner need not exist yet. `within` is as for `Database.write`.
     """
     if key is None:
-        return (await db.write(perform))[0]
+        return (await db.write(perform, session_key(owner, within)))[0]
     check_id(key, "Idempotency-Key")
     this_key = (owner.app, owner.user, _digest(key.encode()))
     request_hash = _digest(msgspec.json.format(msgspec.json.encode(request), indent=-1))
@@ -59,7 +61,7 @@ async def write_once(
                 "This request succeeded before, and what it stored has since been deleted.", "Idempotency-Key"
             ) from None
 
-    return await db.write(write)
+    return await db.write(write, session_key(owner, within))
 
 
 async def _claim(tx: Transaction, this_key: _Key, request_hash: bytes) -> Row | None:

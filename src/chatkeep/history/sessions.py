@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from chatkeep.formats.drafts import to_draft
 from chatkeep.history.appending import extend_branch, read_drafts
 from chatkeep.history.chunks import as_copied
-from chatkeep.history.ownership import ensure_owner, find_session, lock_session, set_columns
+from chatkeep.history.ownership import ensure_owner, find_session, lock_session, session_key, set_columns
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow, encode_metadata, save_branch
@@ -113,7 +113,7 @@ async def update_session(db: Database, owner: Owner, ref: SessionRef, changes: S
             await save_branch(tx, session)
         return session.public()
 
-    return await db.write(write)
+    return await db.write(write, session_key(owner, ref))
 
 
 async def lock_or_create_session(tx: Transaction, owner: Owner, request: NewSession) -> SessionRow:

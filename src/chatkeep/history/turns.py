@@ -11,7 +11,7 @@ from chatkeep.formats.transcript import parse_turns
 from chatkeep.history.appending import extend_branch
 from chatkeep.history.chunks import ReplyRow, find_reply
 from chatkeep.history.deletion import Purge, drop_session, finish_purge
-from chatkeep.history.ownership import ensure_owner, lock_session, set_columns
+from chatkeep.history.ownership import ensure_owner, lock_session, session_key, set_columns
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.records import insert_metric
 from chatkeep.history.replies import end_reply, entry_at, make_way, open_reply, store_chunks
@@ -42,6 +42,7 @@ class Slot(Struct):
     """Where a turn's reply goes. Numbers are never reused, so it cannot reach a namesake of a deleted session."""
 
     owner: Owner
+    session_id: str | None
     number: int
     position: int
     entry: Entry
@@ -67,10 +68,11 @@ async def begin_turn(
             await set_columns(tx, owner, session.number, {"title": title})
         await extend_branch(tx, session, question.drafts, times.now(), {})
         entry = await open_reply(tx, session, NewReply(LEASE_SECONDS), is_turn=True)
-        return Slot(owner, session.number, session.end, entry), [session.number, session.end]
+        return Slot(owner, session.id, session.number, session.end, entry), [session.number, session.end]
 
     async def replay(tx: Transaction, receipt: Receipt) -> Slot:
-        return Slot(owner, receipt[0], receipt[1], await entry_at(tx, owner, *receipt), is_replay=True)
+        entry = await entry_at(tx, owner, *receipt)
+        return Slot(owner, question.session.id, receipt[0], receipt[1], entry, is_replay=True)
 
     return await write_once(db, owner, key, ("turn", question.session, request), perform, replay, may_be_first=True)
 
@@ -84,7 +86,7 @@ async def save_progress(db: Database, slot: Slot, chunks: Chunks) -> None:
     async def write(tx: Transaction) -> None:
         await store_chunks(tx, *await _lock_slot(tx, slot), chunks)
 
-    await db.write(write)
+    await db.write(write, session_key(slot.owner, slot.session_id))
 
 
 async def end_turn(

@@ -5,10 +5,10 @@ import re
 
 from chatkeep.model import limits
 from chatkeep.model.errors import ConfigurationError, StoreError
-from chatkeep.storage.database import Database, Row, Transaction
+from chatkeep.storage.database import Database, Row, SessionKey, Transaction
 from chatkeep.storage.schema import migrate
 
-__all__ = ["Database", "Row", "Transaction", "open_database"]
+__all__ = ["Database", "Row", "SessionKey", "Transaction", "open_database"]
 
 _URL_SCHEME = re.compile(r"([A-Za-z][\w+.-]*)://")
 _MISTYPED_CONNECTION = re.compile(r"://|^postgres(ql)?:|password\s*=", re.IGNORECASE)

@@ -14,6 +14,7 @@ from chatkeep.model.errors import DiskFull, Unavailable
 
 T = TypeVar("T")
 Row = Sequence[Any]
+SessionKey = tuple[str, str, str]  # An app, a user and a session's id.
 
 # How long an operation waits for a lock or a connection before it is refused.
 MAX_WAIT_SECONDS = 10.0
@@ -77,8 +78,11 @@ class Database(ABC):
         await self.fetch("SELECT version FROM schema_version")
 
     @abstractmethod
-    async def write(self, operation: Write[T]) -> T:
-        """Run `operation` atomically, and return once its changes are on disk."""
+    async def write(self, operation: Write[T], within: SessionKey | None = None) -> T:
+        """Run `operation` atomically, and return once its changes are on disk.
+
+        `within` declares that it needs no lock but that session's, so it may run in step with other sessions' writes.
+        """
 
     @abstractmethod
     def filling(self) -> AbstractAsyncContextManager[Transaction]:

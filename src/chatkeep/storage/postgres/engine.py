@@ -16,10 +16,12 @@ from chatkeep.storage.database import (
     MAX_WAIT_SECONDS,
     Database,
     Row,
+    SessionKey,
     Transaction,
     Write,
     disk_full,
 )
+from chatkeep.storage.postgres.grouping import PATIENCE_MILLISECONDS, Groups
 from chatkeep.storage.postgres.pool import Pool
 from chatkeep.storage.postgres.transaction import PostgresTransaction
 from chatkeep.storage.schema import TABLES
@@ -65,6 +67,8 @@ class PostgresDatabase(Database):
         self._begin_write = (
             f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = '{durable}'{settings}"
         )
+        begin_group = f"{self._begin_write}; SET LOCAL lock_timeout = {PATIENCE_MILLISECONDS}"
+        self._groups = Groups(pool.size, self._write_alone, functools.partial(self._transaction, begin_group))
 
     @classmethod
     async def connect(cls, url: str) -> Self:
@@ -89,7 +93,7 @@ class PostgresDatabase(Database):
         return cls(name, Pool(connect, pool_size), synchronous_commit, is_pooled)
 
     @contextlib.asynccontextmanager
-    async def _transaction(self, begin: str | None) -> AsyncIterator[Transaction]:
+    async def _transaction(self, begin: str | None) -> AsyncIterator[PostgresTransaction]:
         connection = heir = None
         try:
             async with asyncio.timeout(MAX_WAIT_SECONDS) as deadline:
@@ -97,7 +101,7 @@ class PostgresDatabase(Database):
                 deadline.reschedule(asyncio.get_running_loop().time() + _SHORT_WORK_SECONDS)
                 if begin and not has_begun:
                     await connection.execute(begin)
-                tx = PostgresTransaction(connection, deadline)
+                tx = PostgresTransaction(connection, functools.partial(deadline.reschedule, None))
                 yield tx
                 if begin:
                     await tx.flush()
@@ -122,7 +126,10 @@ class PostgresDatabase(Database):
         async with self._transaction(self._begin_query) as tx:
             return await tx.fetch(sql, *args)
 
-    async def write(self, operation: Write[T]) -> T:
+    async def write(self, operation: Write[T], within: SessionKey | None = None) -> T:
+        return await (self._write_alone(operation) if within is None else self._groups.write(operation, within))
+
+    async def _write_alone(self, operation: Write[T]) -> T:
         attempts_left = _DEADLOCK_ATTEMPTS
         while True:
             attempts_left -= 1
@@ -137,6 +144,7 @@ class PostgresDatabase(Database):
         return self._transaction(self._begin_write)
 
     async def close(self) -> None:
+        await self._groups.disband()
         await self._pool.close(MAX_WAIT_SECONDS)
 
     def json_field(self, column: str, key: str) -> str:

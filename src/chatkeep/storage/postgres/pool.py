@@ -28,7 +28,7 @@ class Waiter(NamedTuple):
 class Pool:
     def __init__(self, connect: Callable[[], Awaitable[Any]], size: int) -> None:
         self._connect = connect
-        self._size = size
+        self.size = size
         self._lent = 0
         self._idle: deque[tuple[Any, float]] = deque()
         self._waiters: deque[Waiter] = deque()
@@ -38,7 +38,7 @@ class Pool:
     async def take(self, begin: str | None) -> Loan:
         if self._is_closed:
             raise store_closed()
-        if self._lent < self._size:
+        if self._lent < self.size:
             self._lent += 1
             loan = Loan(self._take_idle())
         else:

@@ -1,30 +1,29 @@
 """One PostgreSQL transaction. A round trip costs more than a small write, so those that can travel together do."""
 
-import asyncio
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from chatkeep.storage.database import Row
 
 _WRITTEN_TABLE = re.compile(r"(?:INSERT INTO|UPDATE|DELETE FROM) (\w+)")
-_PARAMETER = re.compile(r"\$(\d+)")
+PARAMETER = re.compile(r"\$(\d+)")
 
 
 class PostgresTransaction:
-    def __init__(self, connection: Any, deadline: asyncio.Timeout) -> None:
-        self._connection = connection
-        self._deadline = deadline
+    def __init__(self, connection: Any, allow_long_work: Callable[[], None]) -> None:
+        self.connection = connection
+        self._allow_long_work = allow_long_work
         self._held_back: dict[str, tuple[str, Sequence[object]]] = {}
 
     def expect_long_work(self) -> None:
-        self._deadline.reschedule(None)
+        self._allow_long_work()
 
     async def fetch(self, sql: str, *args: object) -> Sequence[Row]:
         if self._held_back:
             await self.flush()
-        rows: Sequence[Row] = await self._connection.fetch(sql, *args)
+        rows: Sequence[Row] = await self.connection.fetch(sql, *args)
         return rows
 
     async def fetch_one(self, sql: str, *args: object) -> Row | None:
@@ -33,12 +32,12 @@ class PostgresTransaction:
 
     async def fetch_each(self, sql: str, *args: object, keys: Iterable[object]) -> Sequence[Row]:
         await self.flush()
-        rows: Sequence[Row] = await self._connection.fetchmany(sql, [(*args, key) for key in dict.fromkeys(keys)])
+        rows: Sequence[Row] = await self.connection.fetchmany(sql, [(*args, key) for key in dict.fromkeys(keys)])
         return rows
 
     async def execute(self, sql: str, *args: object) -> int:
         await self.flush()
-        count = (await self._connection.execute(sql, *args)).rpartition(" ")[2]
+        count = (await self.connection.execute(sql, *args)).rpartition(" ")[2]
         return int(count) if count.isdigit() else 0
 
     async def apply(self, sql: str, *args: object) -> None:
@@ -56,13 +55,13 @@ class PostgresTransaction:
             await self.apply(sql, *rows[0])
         elif rows:
             await self.flush()
-            await self._connection.executemany(sql, rows)
+            await self.connection.executemany(sql, rows)
 
     async def flush(self) -> None:
         if self._held_back:
             held, self._held_back = self._held_back.values(), {}
             joined = _as_one_statement(*[(sql, len(args)) for sql, args in held])
-            await self._connection.fetch(joined, *[arg for _, args in held for arg in args])
+            await self.connection.executemany(joined, [[arg for _, args in held for arg in args]])
 
 
 @functools.lru_cache(maxsize=512)
@@ -76,7 +75,7 @@ def _as_one_statement(*statements: tuple[str, int]) -> str:
     """Each comes with the number of its parameters."""
     parts, taken = [], 0
     for sql, count in statements:
-        pieces = _PARAMETER.split(sql)
+        pieces = PARAMETER.split(sql)
         pieces[1::2] = [f"${int(number) + taken}" for number in pieces[1::2]]
         parts.append("".join(pieces))
         taken += count

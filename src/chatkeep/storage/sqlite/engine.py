@@ -11,7 +11,7 @@ from typing import ClassVar, Self, TypeVar
 import apsw
 
 from chatkeep.model.errors import Overloaded, StoreError
-from chatkeep.storage.database import MAX_WAIT_SECONDS, Database, Row, Transaction, Write, store_closed
+from chatkeep.storage.database import MAX_WAIT_SECONDS, Database, Row, SessionKey, Transaction, Write, store_closed
 from chatkeep.storage.schema import foreign_tables, missing_store
 from chatkeep.storage.sqlite.connection import Connection, StoreLocked
 from chatkeep.storage.sqlite.writer import WriteConnection, Writer
@@ -74,7 +74,7 @@ class SqliteDatabase(Database):
         finally:
             self._return_reader(reader)
 
-    async def write(self, operation: Write[T]) -> T:
+    async def write(self, operation: Write[T], within: SessionKey | None = None) -> T:
         self._check_open()
         return await self._writer.write(operation)
 
