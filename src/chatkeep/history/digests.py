@@ -51,8 +51,9 @@ async def page_of_digests(
 ) -> tuple[AsyncIterator[list[Digest]], int]:
     """The page in batches, and the number of sessions in all."""
     count = f"(SELECT count(*) FROM sessions WHERE owner = {OWNER_ID})"
-    rest = f"{_NEWEST_FIRST} LIMIT $3 OFFSET $4"
-    rows = await select_sessions(db, owner, f"{_COLUMNS}, {count}", rest, limit, min(offset, _FURTHEST_OFFSET))
+    # With these two as parameters, PostgreSQL would plan each request afresh.
+    rest = f"{_NEWEST_FIRST} LIMIT {limit:d} OFFSET {min(offset, _FURTHEST_OFFSET):d}"
+    rows = await select_sessions(db, owner, f"{_COLUMNS}, {count}", rest)
     total: int = rows[0][-1] if rows else (await select_sessions(db, owner, "count(*)"))[0][0]
     return _to_digests(db, [row[:-1] for row in rows]), total
 
