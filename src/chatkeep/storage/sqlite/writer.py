@@ -69,6 +69,7 @@ class Writer:
         self._waiting: deque[_Job] = deque()
         self._turn = threading.Lock()
         self._last_size = 0
+        self._expects_refusals = False  # Only then does each write get a savepoint, which copies the pages it changes.
         self._is_closed = False
         self._passed_on: SimpleQueue[Coroutine[None, None, None] | None] = SimpleQueue()
         self.dedicated_loop: asyncio.AbstractEventLoop | None = None  # It may block on a flush, which saves a hop.
@@ -154,13 +155,15 @@ class Writer:
             first.result = await first.operation(connection)
             return
         connection.run("BEGIN IMMEDIATE")
-        if len(group) == 1:
-            first.result = None if first.is_withdrawn else await first.operation(connection)
-        else:
-            for job in group:
-                if not job.is_withdrawn:
-                    await self._attempt(job)
-        connection.is_slow = False
+        for job in group:
+            if job.is_withdrawn:
+                continue
+            if self._expects_refusals and len(group) > 1:
+                await self._attempt(job)
+            else:
+                job.result = await job.operation(connection)
+            connection.is_slow = False
+        self._expects_refusals = any(job.error for job in group)
         if not may_block:
             await _move_to_thread()
         connection.run("COMMIT")
@@ -176,7 +179,6 @@ class Writer:
                 raise
             connection.run("ROLLBACK TO job")
             job.error = error
-        connection.is_slow = False
         connection.run("RELEASE job")
 
     async def _recover(self, group: list[_Job], error: BaseException) -> list[_Job]:
@@ -185,6 +187,8 @@ class Writer:
             await _move_to_thread()
             time.sleep(_LOCK_POLL_SECONDS)  # noqa: ASYNC251 (this is the writer's thread)
             failed = [job for job in group if job.is_withdrawn or job.deadline < time.monotonic()]
+        elif len(group) > 1 and not self._expects_refusals:
+            self._expects_refusals, failed = True, []
         else:  # One write can sink the transaction, say by filling the disk. It must fail alone.
             failed = group if len(group) == 1 else []
             for job in group:
