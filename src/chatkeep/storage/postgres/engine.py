@@ -82,15 +82,8 @@ class PostgresDatabase(Database):
             raise StoreError(f"Cannot connect to {name}: {str(error) or 'no answer'}.") from error
         except (ValueError, OverflowError):  # A bad port, which the driver quotes and which may be a password.
             raise _invalid_url() from None
-        # A pooler hands each transaction another backend, which lacks the statements prepared before.
-        connect = functools.partial(
-            asyncpg.connect,
-            url,
-            timeout=_CONNECT_SECONDS,
-            statement_cache_size=0 if is_pooled else 256,
-            server_settings=None if is_pooled else _PLANNER_SETTINGS,
-        )
-        return cls(name, Pool(connect, pool_size), synchronous_commit, is_pooled)
+        pool = Pool(functools.partial(_open_connection, url, is_pooled), pool_size)
+        return cls(name, pool, synchronous_commit, is_pooled)
 
     @contextlib.asynccontextmanager
     async def _transaction(self, begin: str | None) -> AsyncIterator[PostgresTransaction]:
@@ -211,6 +204,21 @@ def _parse_url(url: str) -> tuple[str, str, int]:
         raise ValueError
     name = f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
     return f"{address}?{urlencode(options)}", name, pool_size
+
+
+async def _open_connection(url: str, is_pooled: bool) -> Any:
+    if is_pooled:  # Each transaction gets another backend, which lacks the statements prepared before.
+        return await asyncpg.connect(url, timeout=_CONNECT_SECONDS, statement_cache_size=0)
+    connection = await asyncpg.connect(
+        url, timeout=_CONNECT_SECONDS, statement_cache_size=256, server_settings=_PLANNER_SETTINGS
+    )
+    try:
+        # Have the backend free one large block, for the reason that `open_database` gives.
+        await connection.execute("SELECT octet_length(repeat(repeat('x', 4096), 1024))")
+    except BaseException:
+        connection.terminate()
+        raise
+    return connection
 
 
 async def _inspect_server(url: str, name: str) -> tuple[bool, str]:
