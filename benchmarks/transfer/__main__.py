@@ -15,6 +15,7 @@ from chatkeep import Chatkeep
 from tests.support.servers import Server
 
 MESSAGES_A_CHAT = 20
+APPENDED = "appended"
 TARGET_RATIO = 10
 TARGET_MEGABYTES = 300
 
@@ -59,28 +60,38 @@ def write_export(path, is_enough):
     return chats
 
 
-def measure_rates(store, key, folder, chats, rounds):
-    """The two take turns, each time as a new user."""
-    source = folder / "small.json"
-    write_export(source, lambda written, _: written == chats)
-    seconds = {"append": 0.0, "import": 0.0}
+def write_sources(folder, chats):
+    """The same chats in three formats, by name."""
+    sources = {
+        "ChatGPT": folder / "chatgpt.json",
+        "Fine-tuning": folder / "tuning.jsonl",
+        "Ours": folder / "ours.jsonl",
+    }
+    write_export(sources["ChatGPT"], lambda written, _: written == chats)
+    sources["Fine-tuning"].write_text("\n".join(json.dumps({"messages": messages_of(chat)}) for chat in range(chats)))
+    with Chatkeep(folder / "source.db") as keep:
+        keep.user("source").import_files(sources["ChatGPT"])
+        keep.user("source").export(sources["Ours"])
+    return sources
+
+
+def measure_rates(store, key, sources, chats, rounds):
+    """Messages a second, by source. Appending and the imports take turns, each time as a new user."""
+    seconds, stored = dict.fromkeys([APPENDED, *sources], 0.0), set()
     with Chatkeep(store, key=key) as keep:
-        for _ in range(rounds):
-            appender, importer = (keep.user(os.urandom(8).hex()) for _ in seconds)
-            work = [(appender.session(str(chat)), messages_of(chat)) for chat in range(chats)]
+        for name in [*seconds] * rounds:
+            user = keep.user(os.urandom(8).hex())
+            work = [(user.session(str(chat)), messages_of(chat)) for chat in range(chats if name == APPENDED else 0)]
             started = time.perf_counter()
             for session, messages in work:
                 for message in messages:
                     session.append(message)
-            middle = time.perf_counter()
-            importer.import_files(source)
-            seconds["append"] += middle - started
-            seconds["import"] += time.perf_counter() - middle
-            stored = [
-                sorted((one["preview"], one["message_count"]) for one in u.sessions()) for u in (appender, importer)
-            ]
-            assert stored[0] == stored[1] and len(stored[0]) == chats
-            appender.erase(), importer.erase()  # Or indexing them would slow the next turn.
+            if name != APPENDED:
+                user.import_files(sources[name])
+            seconds[name] += time.perf_counter() - started
+            stored.add(tuple(sorted((one["preview"], one["message_count"]) for one in user.sessions())))
+            user.erase()  # Or indexing them would slow the next turn.
+    assert list(map(len, stored)) == [chats]
     return {name: rounds * chats * MESSAGES_A_CHAT / spent for name, spent in seconds.items()}
 
 
@@ -108,10 +119,12 @@ def measure_memory(store, folder, megabytes):
     }
 
 
-def rate_row(door, rates):
-    ratio = rates["import"] / rates["append"]
-    figures = (f"{rate:,.0f}" for rate in rates.values())
-    return door, *figures, f"{ratio:.1f}x", f"{TARGET_RATIO}x", verdict(ratio >= TARGET_RATIO)
+def rate_rows(door, rates):
+    appended = rates.pop(APPENDED)
+    for source, imported in rates.items():
+        ratio = imported / appended
+        figures = (f"{appended:,.0f}", f"{imported:,.0f}", f"{ratio:.1f}x", f"{TARGET_RATIO}x")
+        yield door, source, *figures, verdict(ratio >= TARGET_RATIO)
 
 
 def main():
@@ -133,12 +146,13 @@ def main():
             ]
             print(table(("Work", "Peak MB", "Target", "Result"), rows), end="\n\n")
         if options.chats:
-            store, rows = options.db or str(folder / "rates.db"), []
-            rows.append(rate_row("Embedded", measure_rates(store, None, folder, options.chats, options.rounds)))
+            store = options.db or str(folder / "rates.db")
+            work = (write_sources(folder, options.chats), options.chats, options.rounds)
+            rows = [*rate_rows("Embedded", measure_rates(store, None, *work))]
             with Server(store) as server:
-                rates = measure_rates(server.url, server.service_key, folder, options.chats, options.rounds)
-            rows.append(rate_row("Over HTTP", rates))
-            print(table(("Python API", "Appended a second", "Imported a second", "Ratio", "Target", "Result"), rows))
+                rows += rate_rows("Over HTTP", measure_rates(server.url, server.service_key, *work))
+            heads = ("Python API", "Format", "Appended a second", "Imported a second", "Ratio", "Target", "Result")
+            print(table(heads, rows))
 
 
 main()
