@@ -1,5 +1,6 @@
 """Listing, pruning, copying and sharing threads."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -48,6 +49,21 @@ def test_two_programs_take_turns_on_a_thread_and_then_race(keep_options, saver, 
     compared = slice(-2, None) if state == "delta" else slice(None)
     assert transcript(chat)[compared] == state_texts(graphs[0])[compared]
     assert set(state_texts(graphs[0])) <= set(transcript(chat, branches="all"))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("state", STATES)
+async def test_many_threads_run_at_once(keep, saver, state):
+    graph, threads = chain(saver, state=STATES[state]), [f"t{number}" for number in range(30)]
+
+    async def converse(thread):
+        for turn in "ab":
+            result = await graph.ainvoke(ask(thread + turn), on(thread))
+        return [message.content for message in result["messages"]]
+
+    expected = [[f"{re}{thread}{turn}" for turn in "ab" for re in ("", "re ")] for thread in threads]
+    assert await asyncio.gather(*map(converse, threads)) == expected
+    assert [transcript(keep.user(saver.user).session(thread)) for thread in threads] == expected
 
 
 @pytest.mark.parametrize("state", STATES)

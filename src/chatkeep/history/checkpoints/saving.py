@@ -34,7 +34,8 @@ async def save_update(db: Database, owner: Owner, session_id: str, update: Check
         return await _save(tx, owner, session_id, replace(update, epoch=Epoch(receipt[0], None)))
 
     opening = None if update.epoch else update.opening
-    return await write_once(db, owner, opening, ("thread", session_id), perform, follow_first, may_be_first=True)
+    request = ("thread", session_id)
+    return await write_once(db, owner, opening, request, perform, follow_first, may_be_first=True, within=session_id)
 
 
 async def _save(tx: Transaction, owner: Owner, session_id: str, update: CheckpointUpdate) -> Numbered:
