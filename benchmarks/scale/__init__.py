@@ -10,7 +10,7 @@ sessions and a long one: 10 messages in the small store, and 100,000 in the larg
 The parts:
 
   growth   wrk at 32 connections, as in `scripts/bench http`. Requests are spread over the whole store, or all go to the
-           long session. On SQLite, that benchmark's floor then takes the same requests on the large store.
+           long session. On SQLite, that benchmark's floor then takes the same requests on both stores.
   doors    One caller's median time for each feature, as that last user.
   beside   The p99 of small requests on the large store, alone and beside long work that is repeated without a pause.
            They are reads of the newest 20 or appends, on one connection or on 32. The target is 5x the quiet figure.

@@ -57,8 +57,9 @@ def main():
                 if "growth" in options.parts:  # Last, since these make the small store large.
                     rows["growth"] += growth.compare(label, stores, growth.APPENDS, *timing)
             if "growth" in options.parts and database == "sqlite":
-                with contest.running([floor := FloorOn(folder, stores[1])], starts=1):
-                    growth.add_floor([row for row in rows["growth"] if row[0] == label], floor, *timing)
+                floors = list(map(FloorOn, stores))
+                with contest.running(floors, starts=1):
+                    growth.add_floor([row for row in rows["growth"] if row[0] == label], floors, *timing)
     print(f"{reporting.hardware(options.folder)}.\nSmall: {_SMALL:,} messages. Large: {options.messages:,}.")
     for name in options.parts:
         print(f"\n## {name}\n\n{reporting.table(PARTS[name].HEADER, rows[name])}")

@@ -17,7 +17,7 @@ HEADER = [
     "Large, a second",
     "Slower by",
     "At most 1.5x",
-    "Floor, large",
+    "The floor is slower by",
 ]
 _MOST_SLOWDOWN = 1.5
 _SESSIONS = 20_000
@@ -69,6 +69,7 @@ def compare(label, stores, operations, seconds, rounds):
         yield [label, title, f"{small:,.0f}", f"{large:,.0f}", *judged, ""]
 
 
-def add_floor(rows, floor, seconds, rounds):
+def add_floor(rows, floors, seconds, rounds):
     for row in rows:
-        row[-1] = f"{median_rates([floor], row[1], seconds, rounds)[0]:,.0f}"
+        small, large = median_rates(floors, row[1], seconds, rounds)
+        row[-1] = f"{small / large:.2f}x"

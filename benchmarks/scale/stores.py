@@ -103,8 +103,8 @@ class SizedStore(Chatkeep):
 class FloorOn(Floor):
     """The floor, on the SQLite file of a store whose own server has stopped."""
 
-    def __init__(self, parent_folder, sized):
-        super().__init__(parent_folder, "sqlite", [], sized.users)
+    def __init__(self, sized):
+        super().__init__(sized.folder.parent, "sqlite", [], sized.users)
         self.store, self.key, self.spread = sized.store, sized.key, sized.spread
 
     def prepare(self):
