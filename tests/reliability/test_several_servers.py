@@ -62,6 +62,16 @@ def test_workers_and_commands_share_one_sqlite_file(sqlite_store, tmp_path):
     assert set(writers.outcomes) == {201}
 
 
+def test_two_busy_servers_write_to_the_same_sessions(postgres):
+    store = postgres.new_database() + "?pool_size=3"
+    key = make_key(store, "--user", "alice")
+    with Server(store) as first, Server(store) as second:
+        with Writers([first, second], key, count=26, sessions=13) as writers:  # Each session has a writer at each.
+            writers.wait_for(300)
+        writers.verify()
+    assert set(writers.outcomes) == {201}
+
+
 def test_more_clients_than_connections_work_behind_a_transaction_pooler(postgres, pooled):
     direct = postgres.new_database()
     with pooled(direct, server_connections=2) as store, Server(store) as server:
