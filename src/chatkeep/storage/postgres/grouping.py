@@ -21,7 +21,7 @@ T = TypeVar("T")
 # How long one write can hold up others: a group waits this long for a lock, and the next group this long for its turn.
 PATIENCE_MILLISECONDS = 25
 
-_GROUPS_AT_ONCE = 1  # One is with the database while the loop works on the other.
+_GROUPS_AT_ONCE = 2  # One is with the database while the loop works on the other.
 _WRITES_PER_GROUP = 64
 _GO_ALONE: Any = object()
 
