@@ -14,7 +14,6 @@ from chatkeep.model.sessions import DEFAULT_TITLE
 from chatkeep.storage import Database, Row
 
 _SESSIONS_PER_READ = 100
-_FURTHEST_OFFSET = 2**62
 _SMALL_ENTRY_BYTES = 64 * limits.KIB
 _METRIC = "(SELECT {} FROM metrics WHERE metrics.id = latest_metric AND metrics.owner = sessions.owner)"
 _COLUMNS = ", ".join(
@@ -52,7 +51,7 @@ async def page_of_digests(
     """The page in batches, and the number of sessions in all."""
     count = f"(SELECT count(*) FROM sessions WHERE owner = {OWNER_ID})"
     # With these two as parameters, PostgreSQL would plan each request afresh.
-    rest = f"{_NEWEST_FIRST} LIMIT {limit:d} OFFSET {min(offset, _FURTHEST_OFFSET):d}"
+    rest = f"{_NEWEST_FIRST} LIMIT {limit:d} OFFSET {min(offset, limits.LARGEST_INTEGER):d}"
     rows = await select_sessions(db, owner, f"{_COLUMNS}, {count}", rest)
     total: int = rows[0][-1] if rows else (await select_sessions(db, owner, "count(*)"))[0][0]
     return _to_digests(db, [row[:-1] for row in rows]), total

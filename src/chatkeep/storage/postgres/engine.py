@@ -222,7 +222,7 @@ async def _open_connection(url: str, is_pooled: bool) -> Any:
 
 
 async def _inspect_server(url: str, name: str) -> tuple[bool, str]:
-    connection = await asyncpg.connect(url, timeout=_CONNECT_SECONDS, statement_cache_size=0)
+    connection = await _open_connection(url, is_pooled=True)  # That is safe whichever it turns out to be.
     try:
         async with connection.transaction():
             backend, version, encoding, synchronous_commit = await connection.fetchrow(
