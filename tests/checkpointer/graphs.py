@@ -16,7 +16,8 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 
 from chatkeep.history.checkpoints.deflating import inflate
-from chatkeep.history.rows import PUBLIC_COLUMNS
+from chatkeep.history.checkpoints.rows import Thread
+from chatkeep.history.rows import SessionRow
 from tests.support.servers import query
 
 
@@ -100,7 +101,9 @@ def history_of(graph, config=None):
 def stored_bytes(store, user):
     """All that a user's threads hold, with whatever is deflated or in base64 unpacked."""
     of_user = f"WHERE owner IN (SELECT id FROM owners WHERE name = '{user}')"
-    selects = (f"{PUBLIC_COLUMNS} FROM sessions", "* FROM messages")  # Indexing changes a session's other columns.
+    changed_by_indexing = {"indexed_seq", "title_segment"}
+    columns = {*SessionRow.__struct_fields__, *Thread.__struct_fields__[1:]} - changed_by_indexing
+    selects = (f"{', '.join(sorted(columns))} FROM sessions", "* FROM messages")
     found = [repr(row).encode() for select in selects for row in query(store, f"SELECT {select} {of_user}")]
     for (state,) in query(store, f"SELECT state FROM checkpoints {of_user}"):
         found.append(inflate(msgspec.msgpack.decode(state)[1]))

@@ -4,6 +4,8 @@ import contextlib
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.api import body, entries, session_path
 from tests.support.load import Writers
 from tests.support.postgres import run_sql
@@ -72,11 +74,12 @@ def test_two_busy_servers_write_to_the_same_sessions(postgres):
     assert set(writers.outcomes) == {201}
 
 
-def test_more_clients_than_connections_work_behind_a_transaction_pooler(postgres, pooled):
+@pytest.mark.parametrize("sessions", [4, 16])  # Writers share sessions, or share transactions.
+def test_more_clients_than_connections_work_behind_a_transaction_pooler(postgres, pooled, sessions):
     direct = postgres.new_database()
     with pooled(direct, server_connections=2) as store, Server(store) as server:
         key = make_key(store, "--user", "alice")
-        with Writers([server], key, count=16, sessions=16) as writers:
+        with Writers([server], key, count=16, sessions=sessions) as writers:
             writers.wait_for(200)
             cli("check", "--db", store)
         writers.verify()
