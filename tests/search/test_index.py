@@ -1,6 +1,7 @@
 """The index gives what a scan would, whatever happens while it is being built."""
 
 import asyncio
+import itertools
 import random
 
 import msgspec
@@ -13,12 +14,13 @@ from chatkeep.history.checkpoints.copying import copy_thread
 from chatkeep.history.ownership import lock_session
 from chatkeep.history.rows import save_branch
 from chatkeep.history.search import finding, indexing
-from chatkeep.history.search.changes import drop_leftovers
+from chatkeep.history.search.changes import State, drop_leftovers
 from chatkeep.history.tree import decode_entry, fetch_entries, find_message, replace_message
 from chatkeep.history.turns import Question, begin_turn
 from chatkeep.maintenance.upkeep import update_index
 from chatkeep.model.checkpoints import ThreadCopy
 from chatkeep.model.entries import Append
+from chatkeep.model.errors import StoreError
 from chatkeep.model.search import SearchQuery
 from chatkeep.model.sessions import NewSession, SessionChanges
 from chatkeep.storage.database import disk_full
@@ -182,6 +184,42 @@ async def test_text_that_goes_leaves_no_term_behind(store, change, is_mid_build,
         assert len(await found(db, "new")) == (change in ("replace", "rename"))
         assert len(await found(db, "zq")) == (change != "erase")
         assert await problems(db) == []
+
+
+async def restructure(db, how):
+    """Change the index under a search, but not what it should find."""
+    await db.write(lambda tx: tx.execute(f"UPDATE search_segments SET state = {State.HAS_LEFTOVERS:d}"))
+    await (drop_leftovers(db) if how == "stripped" else update_index(db))
+
+
+@pytest.mark.parametrize("how", ["stripped", "replaced"])
+@pytest.mark.parametrize("step", ["propose", "read_keys"])
+async def test_a_search_survives_its_segments_changing_and_holds_no_snapshot(store, step, how, monkeypatch):
+    monkeypatch.setattr(indexing, "MAX_DOCUMENTS", 40)
+    monkeypatch.setattr(finding, "_KEYS_PER_READ", 16)
+    async with opened(store) as db:
+        await fill(db, 200)
+        await update_index(db)
+        expected, steps, original = await found(db, "tea", limit=1000), itertools.count(1), getattr(finding, step)
+
+        async def disturbed(*args):
+            if next(steps) in (1, 4, 9):
+                await restructure(db, how)
+                assert await db.scrub()  # On SQLite an open snapshot would be in the way.
+            return await original(*args)
+
+        monkeypatch.setattr(finding, step, disturbed)
+        assert await found(db, "tea", limit=1000) == expected
+    assert len(expected) == 200 and next(steps) > 9
+
+
+async def test_a_search_of_a_damaged_index_says_so(store):
+    async with opened(store) as db:
+        await fill(db, 10)
+        await update_index(db)
+        await db.write(lambda tx: tx.execute("DELETE FROM search_keys"))
+        with pytest.raises(StoreError, match="index is damaged"):
+            await found(db, "tea")
 
 
 async def test_a_title_taken_from_a_first_question_is_found(store):

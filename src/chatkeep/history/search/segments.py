@@ -167,18 +167,18 @@ async def read_keys(reader: Database | Transaction, owner_id: int, wanted: Mappi
 
 
 async def propose(
-    tx: Transaction, owner_id: int, segments: Iterable[Segment], lookups: Sequence[Lookup], pace: Pace
+    db: Database, owner_id: int, segments: Iterable[Segment], lookups: Sequence[Lookup], pace: Pace
 ) -> dict[int, str]:
-    """Each segment's documents that may have all of the terms, newest first."""
+    """Each segment's documents that may have all of the terms, newest first. A segment that is gone offers them all."""
     by_id = {segment.id: segment for segment in segments}
-    proposed = {segment.id: segment.documents for segment in by_id.values() if segment.needs_scanning or not lookups}
-    if usable := [segment for segment in by_id if segment not in proposed]:
+    proposed = {segment.id: segment.documents for segment in by_id.values()}
+    if by_id and lookups:
         args = [
             arg
             for lookup in lookups
             for arg in (lookup.term, lookup.term + _LAST_CHARACTER * lookup.is_prefix, _line_start(lookup))
         ]
-        for segment, *pages in await tx.fetch(_pages_sql(len(lookups)), owner_id, usable, *args):
+        for segment, *pages in await db.fetch(_pages_sql(len(lookups)), owner_id, list(by_id), *args):
             await pace.rest_if_due()
             found = _with_all_terms(lookups, pages).union(by_id[segment].unindexed)
             proposed[segment] = "".join(sorted(found))
@@ -198,7 +198,8 @@ def _pages_sql(lookups: int) -> str:
         f"(SELECT CASE WHEN strpos(body, ${low + 2}) > 0 THEN body END {pages} ${low + 1} ORDER BY last_term LIMIT 1)"
         for low in range(3, 3 + 3 * lookups, 3)
     )
-    return f"SELECT id, {columns} FROM search_segments WHERE owner + 0 = $1 AND id = ANY($2)"
+    usable = f"owner + 0 = $1 AND id = ANY($2) AND state < {State.OUTDATED:d}"
+    return f"SELECT id, {columns} FROM search_segments WHERE {usable}"
 
 
 def _with_all_terms(lookups: Sequence[Lookup], pages: Sequence[str | None]) -> set[str]:
