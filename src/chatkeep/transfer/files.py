@@ -15,6 +15,7 @@ from chatkeep.model.errors import InvalidRequest, LimitExceeded, NotFound
 
 P = TypeVar("P", bound=PurePath)
 
+_BUFFER_BYTES = 256 * limits.KIB
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _CONVERSATIONS = re.compile(r"conversations([-_]\d+)?\.jsonl?")
 _ACCOUNT_FILES = {"user.json", "users.json", "export_manifest.json", "chat.html"}
@@ -68,7 +69,8 @@ class Inputs:
             if is_zip:
                 self._add_zip(path, must_hold_chats)
             else:
-                self.files.append(InputFile(str(path), path.stat().st_size, lambda: path.open("rb"), must_hold_chats))
+                opener = functools.partial(path.open, "rb", _BUFFER_BYTES)
+                self.files.append(InputFile(str(path), path.stat().st_size, opener, must_hold_chats))
         except (OSError, zipfile.BadZipFile, NotImplementedError, UnicodeError, InvalidRequest) as error:
             self.failures.append(Failure(str(path), describe(error)))
 

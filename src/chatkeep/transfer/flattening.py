@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import apsw
@@ -163,7 +164,7 @@ def _add_node(node: Node, above: _Place, entries: list[Json]) -> _Place:
             calls = message.get("tool_calls") or ()
             for number, call in enumerate(calls):
                 call["id"] = call.get("id") or _call_id(entry_id, number)
-            thinking, unanswered = (), tuple(call["id"] for call in calls)
+            thinking, unanswered = (), tuple(map(itemgetter("id"), calls))
             last_call = unanswered[-1] if unanswered else None
         entry: Json = {"id": entry_id, "parent_id": tip, "message": message}
         if time:
@@ -188,11 +189,13 @@ def _head(conversation: Conversation, places: dict[str | None, _Place]) -> str |
 
 
 def _is_blank(content: Any) -> bool:
+    if isinstance(content, str):
+        return not content.strip()
     if isinstance(content, list):
         return all(map(_is_blank, content))
     if isinstance(content, dict):
         return _is_thinking(content) or (content.get("type") == "text" and _is_blank(content.get("text")))
-    return content is None or (isinstance(content, str) and not content.strip())
+    return content is None
 
 
 def _is_thinking(part: Any) -> bool:

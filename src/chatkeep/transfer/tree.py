@@ -22,6 +22,8 @@ encode = msgspec.json.Encoder(decimal_format="number").encode
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_SECONDS = 10**11  # The year 5138. As milliseconds it is 1973, before any chat.
+_LATEST_NANOSECONDS = _LATEST_SECONDS * 10**9
+_MICROSECOND = timedelta(microseconds=1)
 
 
 class Node(Struct):
@@ -87,7 +89,7 @@ class Turns:
     def done(self) -> list[Json]:
         for message in self._messages:
             parts = message["content"]
-            if isinstance(parts, list) and all(part["type"] == "text" for part in parts):
+            if isinstance(parts, list) and (not parts or (len(parts) == 1 and parts[0]["type"] == "text")):
                 message["content"] = parts[0]["text"] if parts else None
         return self._messages
 
@@ -125,23 +127,27 @@ def as_id(value: Any) -> str | None:
 
 
 def joined(texts: Iterable[Any]) -> str:
-    return "\n\n".join(text for text in map(as_text, texts) if text)
+    return "\n\n".join(filter(None, map(as_text, texts)))
 
 
 def first_of(record: Json, *keys: str) -> Any:
     return next((record[key] for key in keys if record.get(key) not in (None, "")), None)
 
 
+def as_object(value: Any, name: str) -> Json:
+    """Null is empty; anything else that is not an object is an error."""
+    if value and not isinstance(value, dict):
+        raise InvalidRequest(f"{name} must be an object.")
+    return value or {}
+
+
 def object_at(record: Json, key: str) -> Json:
-    """Absent and null are empty; anything else that is not an object is an error."""
-    value = record.get(key) or {}
-    if not isinstance(value, dict):
-        raise InvalidRequest(f"{key} must be an object.")
-    return value
+    return value if isinstance(value := record.get(key), dict) else as_object(value, key)
 
 
 def objects_at(record: Json, key: str) -> list[Json]:
-    values = record.get(key) or []
+    if not (values := record.get(key)):
+        return []
     if not isinstance(values, list) or not all(isinstance(value, dict | None) for value in values):
         raise InvalidRequest(f"{key} must be a list of objects.")
     return [value for value in values if value is not None]
@@ -176,9 +182,8 @@ def _parse_time(value: Any) -> datetime:
                 return datetime.fromisoformat(text.upper().removesuffix("UTC").rstrip())
             return parsedate_to_datetime(text)
         value = Decimal(text)
-    if isinstance(value, bool) or not 0 <= value < _LATEST_SECONDS * 10**9:
+    if isinstance(value, bool) or not 0 <= value < _LATEST_NANOSECONDS:
         raise ValueError
-    seconds = Decimal(value)
-    while seconds >= _LATEST_SECONDS:
-        seconds /= 1000
-    return _EPOCH + timedelta(microseconds=round(seconds * 10**6))
+    while value >= _LATEST_SECONDS:
+        value = Decimal(value) / 1000
+    return _EPOCH + _MICROSECOND * int(round(value * 10**6))

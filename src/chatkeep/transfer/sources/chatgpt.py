@@ -9,6 +9,7 @@ from chatkeep.transfer.tree import (
     Node,
     Turns,
     as_id,
+    as_object,
     as_text,
     first_of,
     joined,
@@ -31,14 +32,15 @@ def recognises(record: Json) -> bool:
 def read(record: Json) -> Conversation:
     if not isinstance(record["mapping"], dict):
         raise InvalidRequest("mapping must be an object.")
-    mapping = {key: object_at({"A node": node}, "A node") for key, node in record["mapping"].items()}
+    mapping = {key: as_object(node, "A node") for key, node in record["mapping"].items()}
     parents = {as_id(child): key for key, node in mapping.items() for child in node.get("children") or ()}
     nodes = []
     for key, node in mapping.items():
         message = object_at(node, "message")
         parent = as_id(node.get("parent")) or parents.get(key)
-        model = object_at(message, "metadata").get("model_slug")
-        nodes.append(Node(key, parent, _messages(message) if message else [], time_at(message, "create_time"), model))
+        metadata = object_at(message, "metadata")
+        messages = _messages(message, metadata) if message else []
+        nodes.append(Node(key, parent, messages, time_at(message, "create_time"), metadata.get("model_slug")))
     return Conversation(
         "chatgpt",
         nodes,
@@ -52,8 +54,8 @@ def read(record: Json) -> Conversation:
     )
 
 
-def _messages(message: Json) -> list[Json]:
-    metadata, author, content = (object_at(message, key) for key in ("metadata", "author", "content"))
+def _messages(message: Json, metadata: Json) -> list[Json]:
+    author, content = object_at(message, "author"), object_at(message, "content")
     if metadata.get("is_visually_hidden_from_conversation"):
         return []
     role = role_of(author.get("role"), _ROLES, "author.role")
