@@ -69,8 +69,8 @@ class Inputs:
             if is_zip:
                 self._add_zip(path, must_hold_chats)
             else:
-                opener = functools.partial(path.open, "rb", _BUFFER_BYTES)
-                self.files.append(InputFile(str(path), path.stat().st_size, opener, must_hold_chats))
+                size = path.stat().st_size
+                self.files.append(InputFile(str(path), size, lambda: path.open("rb", _BUFFER_BYTES), must_hold_chats))
         except (OSError, zipfile.BadZipFile, NotImplementedError, UnicodeError, InvalidRequest) as error:
             self.failures.append(Failure(str(path), describe(error)))
 

@@ -186,4 +186,5 @@ def _parse_time(value: Any) -> datetime:
         raise ValueError
     while value >= _LATEST_SECONDS:
         value = Decimal(value) / 1000
-    return _EPOCH + _MICROSECOND * int(round(value * 10**6))
+    microseconds: int = round(value * 10**6)
+    return _EPOCH + _MICROSECOND * microseconds
