@@ -56,10 +56,9 @@ def serve(listener: socket.socket, location: str, settings: Settings, workers: i
     )
     if workers == 1:
         server = uvicorn.Server(config)
+        # uvicorn raises the signal again at the end, which would look like a crash.
         for stop in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(
-                stop, server.handle_exit
-            )  # uvicorn raises it again at the end, which would look like a crash.
+            signal.signal(stop, server.handle_exit)
         server.run([listener])
         return server.started
     with tempfile.TemporaryDirectory(prefix="chatkeep-metrics-") as folder:
