@@ -1,13 +1,23 @@
 """Stored entries as the history dialects see them: chat messages, with tool calls in the `function` form."""
 
 import contextlib
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import msgspec
 from msgspec import Raw, Struct
 
 from chatkeep.formats import langchain, responses
-from chatkeep.formats.chat import ChatMessage, Function, ToolCall, answered_call_id, as_function, parse_message, text_of
+from chatkeep.formats.chat import (
+    ChatMessage,
+    Content,
+    Function,
+    Role,
+    ToolCall,
+    answered_call_id,
+    as_function,
+    parse_message,
+    text_of,
+)
 from chatkeep.model.json_input import EMPTY_OBJECT
 
 PREVIEW_CHARACTERS = 200
@@ -53,6 +63,15 @@ class _UnconvertedTurn(Turn):
     message: Raw  # type: ignore[assignment]
 
 
+class _RelayedMessage(ChatMessage):
+    role: Role
+    content: Raw = Raw(b"null")  # type: ignore[assignment]
+
+
+class _RelayedTurn(Turn):
+    message: _RelayedMessage
+
+
 class _LangChainTurn(Turn, kw_only=True):
     message: langchain.Message  # type: ignore[assignment]
     format: Literal["langchain"]
@@ -65,10 +84,14 @@ class FunctionToolCall(Struct, gc=False):
 
 
 _decode_turns = msgspec.json.Decoder(list[Turn]).decode
+_decode_relayed = msgspec.json.Decoder(list[_RelayedTurn]).decode
+_decode_content = msgspec.json.Decoder(Content).decode
 _decode_unconverted = msgspec.json.Decoder(list[_UnconvertedTurn]).decode
 _decode_langchain_turns = msgspec.json.Decoder(list[_LangChainTurn]).decode
 _decode_langchain = msgspec.json.Decoder(langchain.Message).decode
 _AS_CHAT = {"chat": parse_message, "responses": responses.as_chat, "langchain": langchain.as_chat}
+# A JSON string sorts before this, and a list or null after it. Unlike bytes, a bytearray compares with `Raw`.
+_AFTER_STRINGS = bytearray(b"#")
 
 
 def check_as_chat(message_format: str, message: Raw, where: str) -> ChatMessage | None:
@@ -92,6 +115,20 @@ def parse_turns(joined_entries: bytes, has_other_formats: bool = True) -> list[T
             turn.message = message
             turns.append(turn)
     return join_parallel_calls(turns)
+
+
+def parse_to_relay(joined_entries: bytes, has_other_formats: bool) -> list[Turn]:
+    """For an answer in JSON: content that is a string may be left as `Raw`, and is fit only to be encoded.
+
+    Text outside ASCII is slow to turn into a `str` and back.
+    """
+    if has_other_formats:
+        return parse_turns(joined_entries)
+    turns: list[Any] = _decode_relayed(b"[%b]" % joined_entries)
+    for turn in turns:
+        if turn.message.content > _AFTER_STRINGS:
+            turn.message.content = _decode_content(turn.message.content)
+    return turns
 
 
 def _from_langchain(turn: Turn, message: langchain.Message) -> Turn:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 
 from msgspec.structs import replace
 
-from chatkeep.formats.transcript import Turn, join_parallel_calls, parse_turns
+from chatkeep.formats.transcript import Turn, join_parallel_calls, parse_to_relay, parse_turns
 from chatkeep.history.pacing import ENTRIES_PER_TURN, give_way
 from chatkeep.history.reading import cursor_from, read_entries
 from chatkeep.history.rows import LONG_WORK_BYTES
@@ -27,13 +27,13 @@ class Transcript:
         self._first_page = first_page
         self._is_backward = is_backward
 
-    async def pages(self) -> AsyncIterator[list[Turn]]:
+    async def pages(self, parse: Callable[[bytes, bool], list[Turn]] = parse_turns) -> AsyncIterator[list[Turn]]:
         held: list[Turn] = []  # Calls at a page's far edge, whose siblings may be on the next page.
         async for page in self.stored_pages():
             if len(page.joined) > LONG_WORK_BYTES:
-                turns = await asyncio.to_thread(parse_turns, page.joined, page.has_other_formats)
+                turns = await asyncio.to_thread(parse, page.joined, page.has_other_formats)
             else:
-                turns = parse_turns(page.joined, page.has_other_formats)
+                turns = parse(page.joined, page.has_other_formats)
             if held:
                 turns = join_parallel_calls(turns + held if self._is_backward else held + turns)
             edge = 0 if self._is_backward else -1
@@ -66,11 +66,11 @@ async def take_turns(
     select: Callable[[list[Turn]], list[Turn]],
     newest: bool = False,
 ) -> AsyncIterator[list[Turn]]:
-    """The oldest or newest `count` of the turns that `select` keeps, oldest first, a page at a time."""
+    """The oldest or newest `count` of the turns that `select` keeps, oldest first, in pages to relay."""
     session, page = await read_entries(db, owner, ref, EntryQuery(latest=count) if newest else EntryQuery(count))
     if newest:
         found = first_seq = 0
-        async for turns in Transcript(db, owner, session.public(), page, is_backward=True).pages():
+        async for turns in Transcript(db, owner, session.public(), page, is_backward=True).pages(parse_to_relay):
             kept = select(turns)[found - count :]
             if not found and (len(kept) == count or page.next_cursor is None):
                 yield kept
@@ -83,7 +83,7 @@ async def take_turns(
         # They span pages, which together may not fit in memory, so they are read again from the first.
         count = found
         _, page = await read_entries(db, owner, session.number, EntryQuery(cursor=cursor_from(session, first_seq)))
-    async for turns in Transcript(db, owner, session.public(), page, is_backward=False).pages():
+    async for turns in Transcript(db, owner, session.public(), page, is_backward=False).pages(parse_to_relay):
         kept = select(turns)[:count]
         yield kept
         if not (count := count - len(kept)):

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from chatkeep.api.endpoints import Api, Call
 from chatkeep.formats.chat import Content, without_thinking
-from chatkeep.formats.transcript import PLAIN_ROLES, FunctionToolCall, PlainRole, ToolLinks
+from chatkeep.formats.transcript import PLAIN_ROLES, FunctionToolCall, PlainRole, ToolLinks, parse_to_relay
 from chatkeep.history import deletion, listing, sessions
 from chatkeep.history.transcripts import Transcript, open_transcript
 from chatkeep.model.callers import Scope
@@ -115,7 +115,7 @@ async def delete_history(call: Call, session_id: str) -> Envelope[None]:
 
 async def _messages(transcript: Transcript) -> AsyncIterator[list[HistoryMessage]]:
     links = ToolLinks()
-    async for turns in transcript.pages():
+    async for turns in transcript.pages(parse_to_relay):
         yield [
             HistoryMessage(
                 role,

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from chatkeep.api.endpoints import Api, Call
 from chatkeep.formats.chat import text_of
-from chatkeep.formats.transcript import PLAIN_ROLES, PlainRole, Turn
+from chatkeep.formats.transcript import PLAIN_ROLES, PlainRole, Turn, parse_to_relay
 from chatkeep.history import deletion, digests, records, sessions
 from chatkeep.history.transcripts import open_transcript, take_turns
 from chatkeep.model import limits
@@ -157,7 +157,7 @@ async def list_chat_messages(call: Call, session_id: str, query: ChatMessagesQue
 
     if not query.limit:
         transcript = await open_transcript(call.db, call.owner, number)
-        batches = (_lines(wanted(turns)) async for turns in transcript.pages())
+        batches = (_lines(wanted(turns)) async for turns in transcript.pages(parse_to_relay))
         return await list_response(ChatLines(True, cast(Any, ITEMS)), batches)
     limit = _integer(query.limit)
     if limit is None or limit < 1:
@@ -232,7 +232,7 @@ def _lines(turns: list[Turn]) -> list[ChatLine]:
     return [
         ChatLine(
             PLAIN_ROLES[turn.message.role],
-            content if isinstance(content := turn.message.content, str) else text_of(content),
+            text_of(content) if isinstance(content := turn.message.content, list) else content or "",
             to_offset_time(turn.created_at),
             turn.html_generation_id,
             turn.mission_id,

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from chatkeep.api.endpoints import Api, Call
 from chatkeep.formats.chat import text_of
-from chatkeep.formats.transcript import FunctionToolCall, ToolLinks
+from chatkeep.formats.transcript import FunctionToolCall, ToolLinks, parse_to_relay
 from chatkeep.history.transcripts import Transcript, open_transcript
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError, MalformedJSON, MissingField, SessionNotFound, WrongType
@@ -92,11 +92,11 @@ async def get_thread(call: Call, body: ThreadRequest) -> Response:
 
 async def _messages(transcript: Transcript) -> AsyncIterator[list[ThreadMessage]]:
     links = ToolLinks()
-    async for turns in transcript.pages():
+    async for turns in transcript.pages(parse_to_relay):
         yield [
             ThreadMessage(
                 role := _ROLES[(message := turn.message).role],
-                content if isinstance(content := message.content, str) else text_of(content),
+                text_of(content) if isinstance(content := message.content, list) else content or "",
                 links.calls(turn) if message.tool_calls or message.function_call else [],
                 links.answered_id(turn) if role == "tool" else None,
                 turn.run_id,
