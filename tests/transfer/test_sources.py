@@ -70,6 +70,21 @@ def test_chatgpt_without_a_current_node_takes_the_newest_leaf(alice, save):
     assert texts(only_chat(alice).messages()) == ["Q", "3"]
 
 
+@pytest.mark.parametrize("source", ["chatgpt", "openwebui"])
+@pytest.mark.parametrize(("listed", "expected"), [("cab", "qcab"), ("", "qbca"), ("a", "qabc")])
+def test_siblings_keep_their_order_when_a_file_is_saved_with_sorted_keys(alice, save, source, listed, expected):
+    times = {"a": NOON + 3, "b": NOON + 1, "c": NOON + 2}
+    if source == "chatgpt":
+        answers = [(key, "q", node("assistant", key, time)) for key, time in times.items()]
+        export = chatgpt(*answers, ("q", None, node("user", "q")))
+        export["mapping"]["q"]["children"] = list(listed)
+    else:
+        answers = {key: assistant(key) | {"parentId": "q", "timestamp": time} for key, time in times.items()}
+        export = openwebui("a", **answers, q=user("q") | {"childrenIds": list(listed)})
+    alice.import_files(save([export]))
+    assert texts(only_chat(alice).messages(branches="all")) == list(expected)
+
+
 def test_chatgpt_thoughts_join_the_next_reply_and_calls_get_ids(alice, save):
     thoughts = {"content_type": "thoughts", "thoughts": [{"summary": "", "content": "Hm"}]}
     export = chatgpt(

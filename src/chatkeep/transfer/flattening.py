@@ -117,13 +117,16 @@ def _label(value: Any, longest: int) -> str | None:
 
 
 def _link(conversation: Conversation) -> None:
-    """Give nodes without an id their position, and chain those of a conversation that has no links."""
+    """Give nodes without an id their position, chain those that have no links, and put siblings in order."""
     nodes = conversation.nodes
     is_chain = conversation.is_linear or not all(node.id for node in nodes)
     for at, node in enumerate(nodes):
         node.id = node.id or f"#{at}"
         if is_chain:
             node.parent = nodes[at - 1].id if at else None
+    if conversation.listed is not None and not is_chain:
+        ranks = {node_id: rank for rank, node_id in enumerate(conversation.listed)}
+        nodes.sort(key=lambda node: (ranks.get(node.id, len(ranks)), node.time or ""))
 
 
 def _parents_first(nodes: list[Node]) -> Iterator[Node]:

@@ -43,6 +43,8 @@ class Conversation(Struct):
     title: Any = None
     created_at: str | None = None
     is_linear: bool = False  # Each node follows the one before it.
+    # If the nodes were an object's, whose keys may have been sorted: the ids in its lists of children.
+    listed: Iterable[str | None] | None = None
     current: Any = None  # Without it, the newest leaf is current,
     last_is_current: bool = False  # or with this, the last child at each level.
     has_message_ids: bool = True  # False: its nodes' ids are only positions.

@@ -48,6 +48,7 @@ def read(record: Json) -> Conversation:
         title=record.get("title"),
         created_at=time_at(record, "create_time"),
         is_linear=not any("parent" in node or "children" in node for node in mapping.values()),
+        listed=parents,
         current=record.get("current_node"),
         pinned=bool(record.get("pinned_time") or record.get("is_starred")),
         archived=record.get("is_archived") is True,

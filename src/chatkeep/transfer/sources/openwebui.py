@@ -12,6 +12,7 @@ from chatkeep.transfer.tree import (
     Node,
     Turns,
     as_id,
+    as_object,
     as_text,
     first_of,
     joined,
@@ -43,10 +44,9 @@ def read(record: Json) -> Conversation:
     chat = record.get("chat", record)
     history = object_at(chat, "history")
     tree = object_at(history, "messages")
-    # `chat.messages` repeats the current branch, and is all that chats made through the API have.
-    messages: list[tuple[Any, Json]] = [
-        (key, object_at({"A message": value}, "A message")) for key, value in tree.items()
-    ] or [(message.get("id"), message) for message in objects_at(chat, "messages")]
+    messages: list[tuple[Any, Json]] = [(key, as_object(value, "A message")) for key, value in tree.items()]
+    if not tree:  # `chat.messages` repeats the current branch, and is all that chats made through the API have.
+        messages = [(message.get("id"), message) for message in objects_at(chat, "messages")]
     nodes = [
         Node(as_id(key), as_id(one.get("parentId")), _messages(one), time_at(one, "timestamp"), one.get("model"))
         for key, one in messages
@@ -58,6 +58,7 @@ def read(record: Json) -> Conversation:
         title=first_of(record, "title") or chat.get("title"),
         created_at=time_at(record, "created_at") or time_at(chat, "timestamp"),
         is_linear=not tree,
+        listed=[as_id(child) for _, one in messages for child in one.get("childrenIds") or ()],
         current=history.get("currentId"),
         system_prompt=object_at(chat, "params").get("system") or chat.get("system"),
         pinned=record.get("pinned") is True,
