@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from chatkeep.history import appending, deletion, sessions
+from chatkeep.maintenance.upkeep import update_index
 from chatkeep.model import times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append
@@ -44,6 +45,7 @@ def test_erasing_removes_the_data_and_keys_of_one_apps_user_only(store, erase):
     with Server(store) as server:
         assert server.service_key
         kept_keys = [on_store(store, add_user, owner, "kept") for owner in (BOB, Owner("shop", "alice"))]
+        on_store(store, update_index)  # Or the server would, and change their rows.
         before = on_store(store, all_rows)
         key = on_store(store, add_user, ALICE, "doomed")
         token = body(server.as_user("alice").post("/v1/tokens"), 201)["token"]
