@@ -120,7 +120,7 @@ def parse_turns(joined_entries: bytes, has_other_formats: bool = True) -> list[T
 def parse_to_relay(joined_entries: bytes, has_other_formats: bool) -> list[Turn]:
     """For an answer in JSON: content that is a string may be left as `Raw`, and is fit only to be encoded.
 
-    Text outside ASCII is slow to turn into a `str` and back.
+    Text outside ASCII is slow to turn into a `str` and back. `text_of` passes such content on as it is.
     """
     if has_other_formats:
         return parse_turns(joined_entries)

@@ -232,7 +232,7 @@ def _lines(turns: list[Turn]) -> list[ChatLine]:
     return [
         ChatLine(
             PLAIN_ROLES[turn.message.role],
-            text_of(content) if isinstance(content := turn.message.content, list) else content or "",
+            text_of(turn.message.content),
             to_offset_time(turn.created_at),
             turn.html_generation_id,
             turn.mission_id,

@@ -96,7 +96,7 @@ async def _messages(transcript: Transcript) -> AsyncIterator[list[ThreadMessage]
         yield [
             ThreadMessage(
                 role := _ROLES[(message := turn.message).role],
-                text_of(content) if isinstance(content := message.content, list) else content or "",
+                text_of(message.content),
                 links.calls(turn) if message.tool_calls or message.function_call else [],
                 links.answered_id(turn) if role == "tool" else None,
                 turn.run_id,
