@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 
@@ -5,7 +6,8 @@ import hypothesis
 import pytest
 
 from tests.support.model import ScriptedModel
-from tests.support.postgres import HOW_TO_GET, open_postgres
+from tests.support.needs import unavailable
+from tests.support.postgres import HOW_TO_GET, Cluster, find_programs, open_postgres
 
 pytest.register_assert_rewrite("tests.support.api", "tests.support.load", "tests.support.servers")
 
@@ -25,6 +27,8 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     NO_PROXY="127.0.0.1",
 )
+# Background upkeep changes rows under a test. A test that is about it asks for it, with `upkeep`.
+os.environ["CHATKEEP_TEST_UPKEEP"] = "off"
 
 
 @pytest.fixture(scope="session")
@@ -32,21 +36,29 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.fixture(scope="session")
-def unavailable():
-    """Call with how to get a missing program. That skips a test on a laptop, and fails it in CI."""
-    return pytest.fail if os.environ.get("CI") else pytest.skip
+@pytest.fixture
+def upkeep(monkeypatch):
+    """Stores that the test opens in its own process do their upkeep."""
+    monkeypatch.delenv("CHATKEEP_TEST_UPKEEP")
 
 
 @pytest.fixture(scope="session")
-def postgres(unavailable):
+def postgres():
     server = open_postgres() or unavailable(HOW_TO_GET)
     yield server
     server.close()
 
 
 @pytest.fixture(scope="session")
-def pooled(unavailable):
+def new_cluster():
+    """Call as `with new_cluster() as cluster`, for a PostgreSQL server that the test may stop or reconfigure."""
+    if find_programs() is None:
+        unavailable(f"{HOW_TO_GET} This test needs initdb itself.")
+    return lambda: contextlib.closing(Cluster())
+
+
+@pytest.fixture(scope="session")
+def pooled():
     """Call as `with pooled(url, server_connections) as url`, to put PgBouncer in front of a database."""
     return pgbouncer.pooled if pgbouncer.find_pgbouncer() else unavailable(pgbouncer.HOW_TO_GET)
 

@@ -12,11 +12,15 @@ from benchmarks.http.operations import OPERATIONS
 from benchmarks.http.ours import DIALECTS, Chatkeep, Floor, Native
 from benchmarks.scale.stores import SizedStore, messages
 from chatkeep import Chatkeep as Keep
+from tests.support.needs import unavailable
 from tests.support.stores import count, on_store, problems
 
-pytestmark = pytest.mark.skipif(not shutil.which("wrk"), reason=load.HOW_TO_GET)
-
 BY_COUNT = {"seconds": 60, "most": 8}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def wrk():
+    return shutil.which("wrk") or unavailable(load.HOW_TO_GET)
 
 
 @pytest.fixture(scope="module")

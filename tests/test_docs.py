@@ -16,7 +16,7 @@ import pytest
 from tests.support.servers import Server, clean_environment, make_key
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 _FENCED = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 _BLOCK_SECONDS = 120
@@ -102,7 +102,7 @@ def broken_links(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page.read_text())], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, sqlite_store, scripted_model):
-    with Server(sqlite_store, env=scripted_model.environment) as server:
+    with Server(sqlite_store, env=scripted_model.environment, upkeep=True) as server:
         environment = clean_environment(
             PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             CHATKEEP_URL=server.url,

@@ -8,7 +8,7 @@ from benchmarks.http.ours import Chatkeep, Floor
 from benchmarks.messages import real_text
 from chatkeep import Chatkeep as Keep
 from chatkeep.history.rows import POSITIONS_PER_SESSION
-from chatkeep.maintenance.upkeep import update_index
+from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.limits import MESSAGES_PER_APPEND
 from chatkeep.storage import open_database
 from tests.support.postgres import run_sql
@@ -22,9 +22,9 @@ _USERS_PER_COMMIT = 100
 # The columns that differ in a copy, which is the one numbered `copy`.
 _SHIFT = f"copy * {SESSIONS_PER_USER}"
 _MOVED = {
-    "owners": {"id": "id + copy", "name": "'user-' || copy"},
+    "owners": {"id": "id + copy", "user_name": "'user-' || copy"},
     "sessions": {"number": f"number + {_SHIFT}", "owner": "owner + copy", "title_segment": "NULL"}
-    | {name: f"{name} + {_SHIFT} * {POSITIONS_PER_SESSION}" for name in ("head", "shown")},
+    | {name: f"{name} + {_SHIFT} * {POSITIONS_PER_SESSION}" for name in ("head", "preview_position")},
     "messages": {"session": f"session + {_SHIFT}", "owner": "owner + copy"}
     | {name: f"{name} + {_SHIFT} * {POSITIONS_PER_SESSION}" for name in ("position", "parent", "place")},
 }

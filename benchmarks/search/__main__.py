@@ -19,7 +19,7 @@ from chatkeep.history.search import finding
 from chatkeep.history.search.indexing import next_owner_with_work
 from chatkeep.history.sessions import create_session
 from chatkeep.history.users import find_owner_id
-from chatkeep.maintenance.upkeep import update_index
+from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.callers import Owner
 from chatkeep.model.search import SearchQuery
 from chatkeep.model.sessions import NewSession
@@ -82,7 +82,9 @@ async def seed(db, sessions):
         source, target = [await ensure_owner(tx, owner) for owner in (SEARCHER, Owner("default", str(user)))]
         numbers = user * len(sessions)
         shifts = {"owner": target - source, "number": numbers, "session": numbers}
-        shifts |= dict.fromkeys(("position", "parent", "place", "head", "shown"), numbers * POSITIONS_PER_SESSION)
+        shifts |= dict.fromkeys(
+            ("position", "parent", "place", "head", "preview_position"), numbers * POSITIONS_PER_SESSION
+        )
         for table in ("sessions", "messages"):
             columns = await db.columns_of(tx, table)
             values = ", ".join(f"{name} + {shifts[name]}" if name in shifts else name for name in columns)

@@ -9,12 +9,13 @@ import msgspec
 from msgspec import Struct
 
 from chatkeep.api import conversations, messages, sessions
+from chatkeep.client.batches import send_batch
 from chatkeep.client.caller import Caller
 from chatkeep.client.requests import decode_answer, encode_body
 from chatkeep.formats.items import Item, items_of
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.entries import Entry
-from chatkeep.model.errors import Conflict, NotFound, SessionNotFound
+from chatkeep.model.errors import Conflict, LimitExceeded, NotFound, SessionNotFound
 from chatkeep.model.limits import PAGE_ITEMS
 from chatkeep.model.pages import Page
 
@@ -71,30 +72,38 @@ class ChatkeepSession(SessionABC):
         self._runs_that_saw_it: weakref.WeakSet[_Run] = weakref.WeakSet()
 
     async def get_items(self, limit: int | None = None, *, wrapper: _Run | None = None) -> list[TResponseInputItem]:
-        """The newest `limit` items, oldest first, or fewer where the cut would part items that belong together."""
+        """The newest `limit` items, oldest first.
+
+        For a model's input there are fewer where the cut would part items that belong together. The SDK's other reads
+        compare the session's end with what it wrote, so they get the exact count.
+        """
+        opens_run = wrapper is not None and not wrapper.usage.requests and wrapper not in self._runs_that_saw_it
+        is_for_model = limit is None or opens_run
         limit = resolve_session_limit(limit, self.session_settings)
         if limit is not None and limit <= 0:
             return []
         try:
             # The item before the cut shows whether the first one has lost its reasoning.
-            items = await (self._read_all() if limit is None else self._read_newest(limit + 1))
+            items = await (self._read_all() if limit is None else self._read_newest(limit + is_for_model))
         except SessionNotFound:
             self._exists = False
             return []
         self._note_existence(wrapper)
-        return items if limit is None else _newest_that_stand_alone(items, limit)
+        if limit is None:
+            return items
+        return _newest_that_stand_alone(items, limit) if is_for_model else items[-limit:]
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: _Run | None = None) -> None:
         """Store the items, all or nothing. Raises `SessionNotFound` if the session was deleted since it was read."""
         if not items:
             return
-        entries = [{"message": item, "format": "responses"} for item in items]
+        entries = _as_entries(items)
         may_create = not self._exists and (wrapper is None or wrapper not in self._runs_that_saw_it)
         if may_create and self._exists is False:
             await self._create(entries)
         else:
             try:
-                await self._append(entries)
+                await send_batch(self._caller, self._path, entries)
             except SessionNotFound:
                 if not may_create:
                     raise
@@ -112,27 +121,30 @@ class ChatkeepSession(SessionABC):
         return None
 
     async def clear_session(self, *, wrapper: _Run | None = None) -> None:
-        """Delete the session. The next write starts a new one."""
+        """Delete the items. The session keeps its number, title and other labels."""
         with contextlib.suppress(SessionNotFound):
-            await self._caller.send(sessions.delete_session, self._path)
-        self._exists = False
-        if wrapper is not None:
-            self._runs_that_saw_it.discard(wrapper)
+            await self._caller.send(messages.clear_session, self._path)
+
+    async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
+        """The SDK's compaction calls this in place of a clear and a write, between which a crash would lose all."""
+        if not self._exists:
+            return False
+        await send_batch(self._caller, self._path, _as_entries(items), replace=True)
+        return True
 
     def _note_existence(self, run: _Run | None) -> None:
         self._exists = True
         if run is not None:
             self._runs_that_saw_it.add(run)
 
-    async def _append(self, entries: list[Any]) -> None:
-        await self._caller.send(messages.append_messages, self._path, body=encode_body({"messages": entries}))
-
     async def _create(self, entries: list[Any]) -> None:
-        body = encode_body({"id": self.session_id, "messages": entries})
         try:
+            body = encode_body({"id": self.session_id, "messages": entries})
             await self._caller.send(sessions.create_session, body=body)
-        except Conflict:  # Another caller got there first.
-            await self._append(entries)
+        except (Conflict, LimitExceeded):  # Another caller got there first, or they need several requests.
+            with contextlib.suppress(Conflict):
+                await self._caller.send(sessions.create_session, body=encode_body({"id": self.session_id}))
+            await send_batch(self._caller, self._path, entries)
 
     async def _read_all(self) -> list[Any]:
         items, cursor = await self._read_page({"limit": PAGE_ITEMS})
@@ -166,6 +178,10 @@ class ChatkeepSession(SessionABC):
                 return items[-1]
             if (cursor := page.next_cursor) is None:
                 return None
+
+
+def _as_entries(items: list[TResponseInputItem]) -> list[Any]:
+    return [{"message": item, "format": "responses"} for item in items]
 
 
 # Any other result's type is that of its call, followed by "_output".

@@ -7,14 +7,14 @@ pytest.register_assert_rewrite("tests.access.walker")
 
 from chatkeep.history.keys import create_key, revoke_key  # noqa: E402
 from chatkeep.history.users import find_owner_id  # noqa: E402
-from chatkeep.maintenance.upkeep import update_index  # noqa: E402
+from chatkeep.maintenance.indexing import update_index  # noqa: E402
 from chatkeep.model.callers import ALL_SCOPES, Owner  # noqa: E402
 from chatkeep.storage import open_database  # noqa: E402
-from chatkeep.storage.schema import TABLES  # noqa: E402
+from chatkeep.storage.tables import TABLES  # noqa: E402
 
 _KEYS_OF_OWNER = (
     "SELECT key_id FROM key_apps JOIN keys ON keys.id = key_id "
-    "JOIN owners ON name = user_name AND owners.app = key_apps.app WHERE owners.id = $1"
+    "JOIN owners ON owners.user_name = keys.user_name AND owners.app = key_apps.app WHERE owners.id = $1"
 )
 # Every other table must have an `owner` column, or reading it fails.
 _ROWS_OF_OWNER = {
@@ -38,7 +38,7 @@ class Admin:
 
     def rows_of(self, user):
         async def read():
-            await update_index(self._db)  # Or the server would, between two looks at the rows.
+            await update_index(self._db)  # So that the index's tables have the user's rows too.
             owner_id = await find_owner_id(self._db, Owner("default", user))
             found = {}
             for table in TABLES:

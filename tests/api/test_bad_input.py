@@ -157,7 +157,8 @@ def junk_requests(endpoint, number, rng):
             yield f"{path}?{name}{suffix}={escaped(value)}{others}", endpoint.example
     for name in field_names(endpoint.body_type):
         for value in rng.sample(JUNK, 10):
-            yield path, endpoint.example | {name: value}
+            if (name, value) != ("session_id", "s"):  # That is no junk, and would reset the session.
+                yield path, endpoint.example | {name: value}
 
 
 def check_answer(response):

@@ -2,9 +2,10 @@
 
 import pytest
 
+from chatkeep.history.replies import end_lapsed_replies
 from tests.chat.support import Reply, call_delta, expire_leases, stored, wait_for_reply
 from tests.support.api import append, assistant, body, create, entries, entry, error, session, texts, thread, user
-from tests.support.stores import count
+from tests.support.stores import count, on_store
 
 
 @pytest.fixture
@@ -39,6 +40,7 @@ def test_a_bad_delta_fails_its_whole_request(api, reply, delta):
 
 def test_a_dropped_writer_leaves_its_text_marked_incomplete(api, server, reply):
     expire_leases(server.store)
+    on_store(server.store, end_lapsed_replies)
     wait_for_reply(api, "Hello", "incomplete")
     assert session(api, "s")["preview"] == "Hello"
     error(reply.finish(), 409)

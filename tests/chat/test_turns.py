@@ -88,7 +88,7 @@ def test_two_workers_together_keep_a_user_to_the_cap(store, model):
 
 
 def test_a_killed_server_leaves_what_was_stored_and_no_locked_session(store, model):
-    with Server(store, env=model.environment) as server:
+    with Server(store, env=model.environment, upkeep=True) as server:
         api = server.as_user()
         with stalled_turn(api, model, call_delta(0, '{"to', "c1", "find_train")):
             wait_until(lambda: "tool_calls" in entries(api, "s")[-1]["message"])

@@ -100,7 +100,7 @@ def history_of(graph, config=None):
 
 def stored_bytes(store, user):
     """All that a user's threads hold, with whatever is deflated or in base64 unpacked."""
-    of_user = f"WHERE owner IN (SELECT id FROM owners WHERE name = '{user}')"
+    of_user = f"WHERE owner IN (SELECT id FROM owners WHERE user_name = '{user}')"
     changed_by_indexing = {"indexed_seq", "title_segment"}
     columns = {*SessionRow.__struct_fields__, *Thread.__struct_fields__[1:]} - changed_by_indexing
     selects = (f"{', '.join(sorted(columns))} FROM sessions", "* FROM messages")

@@ -3,7 +3,7 @@
 import zlib
 
 from chatkeep import Chatkeep
-from chatkeep.history.checkpoints.deflating import USUAL_TEXT
+from chatkeep.history.checkpoints.deflating import DICTIONARY
 from chatkeep.langgraph import ChatkeepSaver
 from tests.checkpointer.graphs import chain, talk
 from tests.support.servers import query
@@ -27,4 +27,4 @@ def test_each_kind_of_damage_is_named(store):
 
 
 def test_the_text_that_stored_rows_are_compressed_against_has_not_changed():
-    assert zlib.crc32(USUAL_TEXT) == 2535490452
+    assert zlib.crc32(DICTIONARY) == 2535490452

@@ -1,7 +1,9 @@
 """Deleted messages and threads stay deleted, whatever a graph is doing."""
 
+import itertools
+import operator
 from collections import deque
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pydantic
 import pytest
@@ -10,10 +12,13 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
 
 from chatkeep import Chatkeep
+from chatkeep.formats.stand_ins import REMOVED_RESULT
 from chatkeep.langgraph import ChatkeepSaver
 from tests.checkpointer.graphs import (
     DURABILITIES,
     STATES,
+    ListState,
+    agent,
     chain,
     echo,
     history_of,
@@ -25,6 +30,7 @@ from tests.checkpointer.graphs import (
     talk,
     transcript,
 )
+from tests.support.api import tool_call
 from tests.support.stores import files_holding, on_store, problems, wait_until
 
 WORD = "zqcanaryword"
@@ -172,3 +178,80 @@ def test_update_state_starts_a_deleted_thread_afresh(saver, chat, location):
     graph.update_state(on(), say("b"), as_node="n0")
     assert state_texts(graph) == transcript(chat) == ["b"]
     assert on_store(location, problems) == []
+
+
+def pairs_of(messages):
+    calls = [call["id"] for one in messages for call in getattr(one, "tool_calls", ())]
+    return calls, [one.tool_call_id for one in messages if one.type == "tool"]
+
+
+@pytest.mark.parametrize("state", STATES)
+@pytest.mark.parametrize(
+    "doomed", [["result of ai 1"], ["ai 1"], ["result of ai 1", "ai 1"], ["ai 1", "result of ai 1"]]
+)
+def test_deleting_a_call_or_its_result_leaves_every_call_answered(keep, saver, chat, state, doomed):
+    talk(agent(saver, STATES[state]), "Oslo", "Bergen")
+    for message_id in doomed:
+        chat.delete_message(message_id)
+    left = [entry["id"] for entry in chat.messages()]
+
+    for graph in (agent(saver, STATES[state]), agent(ChatkeepSaver(keep, saver.user), STATES[state])):
+        messages = graph.get_state(on()).values["messages"]
+        calls, results = pairs_of(messages)
+        assert calls == results == (["ai 5"] if "ai 1" in doomed else ["ai 1", "ai 5"])
+        assert "the 08:25 to Oslo" not in [one.content for one in messages]
+    talk(chain(saver, state=STATES[state]), "Bodø")
+    assert pairs_of(graph.get_state(on()).values["messages"]) == (calls, results)
+    assert [entry["id"] for entry in chat.messages()] == [*left, "Bodø", "re Bodø"]
+    assert REMOVED_RESULT not in transcript(chat, branches="all")
+
+
+@only_on("sqlite")
+def test_one_of_two_parallel_results_in_plain_dicts_gets_a_stand_in(saver, chat):
+    results = [{"role": "tool", "tool_call_id": name, "content": name * 2} for name in "ab"]
+    calling = {"role": "assistant", "content": None, "tool_calls": [tool_call("a"), tool_call("b")]}
+    graph = chain(saver, lambda _: {"messages": [calling, *results]}, state=ListState)
+    graph.invoke({"messages": []}, on())
+    chat.delete_message(chat.messages()[1]["id"])
+    assert graph.get_state(on()).values["messages"] == [calling, results[0] | {"content": REMOVED_RESULT}, results[1]]
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_pruning_removes_what_a_subgraph_or_an_old_step_copied(saver, chat, location, state):
+    class Quoting(STATES[state]):
+        quote: str
+
+    def quote(values):
+        return {"quote": values["messages"][-1].content}
+
+    graph = chain(saver, chain(None, quote, state=Quoting), quote, state=Quoting)
+    graph.invoke(secret(), on())
+    talk(graph, "b")
+    chat.delete_message("secret")
+    assert WORD.encode() in stored_bytes(location, saver.user)
+    saver.prune(["t"])
+    assert WORD.encode() not in stored_bytes(location, saver.user)
+    assert state_texts(graph) == ["b"] and len(list(saver.list(on()))) == 1
+
+
+@only_on("sqlite")
+def test_pruning_keeps_a_subgraph_that_waits_and_one_that_keeps_state(saver):
+    def count(values):
+        return {"visits": [1]}
+
+    class Visits(TypedDict):
+        visits: Annotated[list, operator.add]
+
+    counter = chain(True, count, state=Visits)
+    graph = chain(
+        saver,
+        lambda _: say(f"visit {len(counter.invoke({'visits': []})['visits'])}"),
+        chain(None, lambda _: say(f"draft {next(drafts)}"), lambda _: say(interrupt("Send it?"))),
+    )
+    drafts = itertools.count()
+    for answer in ("yes", "no"):
+        graph.invoke({"messages": []}, on())
+        saver.prune(["t"])
+        graph.invoke(Command(resume=answer), on())
+        saver.prune(["t"])
+    assert state_texts(graph) == ["visit 1", "draft 0", "yes", "visit 2", "draft 1", "no"]

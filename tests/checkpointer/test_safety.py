@@ -6,22 +6,47 @@ import sys
 
 import msgspec
 import pytest
+from cryptography.fernet import Fernet
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from chatkeep.errors import ConfigurationError, InvalidRequest
 from chatkeep.langgraph import ChatkeepSaver
-from tests.checkpointer.graphs import chain, echo, on, only_on, stored_bytes, talk
+from tests.checkpointer.graphs import STATES, chain, echo, history_of, on, only_on, state_texts, stored_bytes, talk
 from tests.support.api import body, checkpoint_update, error, thread, user
 
-SECRETS = {"api_key": "zq1", "x-upstream": "zq2", "dsn": "zq3", "model": "zq4", "secret_id": "zq5"}
+SECRETS = {
+    "api_key": "zq1",
+    "openaiApiKey": "zq2",
+    "dsn": "postgresql://me:zq3@db/chat",
+    "x-upstream": "Bearer zq4aaaaaaaaaaaaaaaaaaaa",
+    "client_secret": "zq5",
+    "stripe_key": "zq7f3b9c2d8e1a4f6b7c9d0e2f",
+    "provider": "sk-zq8aaaaaaaaaaaaaaaaaaaaaa",
+    "DB_PASSWORD": "zq9",
+}
+HARMLESS = {
+    "tenant": "acme",
+    "model": "gpt-5",
+    "secretary": "Ann",
+    "author": "Bo",
+    "max_tokens": 5,
+    "token_budget": 9,
+    "cache_key": "en-GB",
+    "page_token": "p2",
+    "cookie_consent": "all",
+    "has_password": True,
+    "compass": "north",
+}
 PATH = "/v1/sessions/t/checkpoints"
 
 
 @only_on("sqlite")
 @pytest.mark.parametrize("way", ["run", "import"])
 def test_secrets_are_in_no_row(keep, user_name, location, way):
-    saver = ChatkeepSaver(keep, user_name, keep_configurable=["plan"])
+    saver = ChatkeepSaver(keep, user_name, keep_configurable=["invite_token"])
     first = saver if way == "run" else InMemorySaver()
 
     def call_another_thread(values):
@@ -29,14 +54,54 @@ def test_secrets_are_in_no_row(keep, user_name, location, way):
         return echo(values)
 
     graph = chain(first, chain(None), call_another_thread)
-    config = {**on(**SECRETS, plan="gold", tenant_id="acme"), "metadata": {"auth_token": "zq6"}}
+    config = {**on(**SECRETS, **HARMLESS, invite_token="gold"), "metadata": {"auth_token": "zq6"}}
     talk(graph, "hi", config=config)
     graph.update_state(config, None, as_node="n1")
     if way == "import":
         saver.import_threads(first)
 
     assert b"zq" not in stored_bytes(location, user_name)
-    assert {"plan": "gold", "tenant_id": "acme"}.items() <= list(saver.list(on()))[-1].metadata.items()
+    kept = {**HARMLESS, "invite_token": "gold"}
+    assert kept.items() <= list(saver.list(on()))[-1].metadata.items()
+    assert len(list(saver.list(on(), filter=kept))) == len(list(first.list(on(), filter=kept))) > 0
+
+
+@only_on("sqlite")
+def test_leaving_out_a_secret_is_not_silent(saver, caplog):
+    talk(chain(saver), "hi", config=on(warehouse_token="zq1"))
+    assert "'warehouse_token' looks secret" in caplog.text and "zq1" not in caplog.text
+    with pytest.raises(InvalidRequest, match="keep_configurable"):
+        list(saver.list(on(), filter={"warehouse_token": "zq1"}))
+
+
+class Cipher:
+    def __init__(self):
+        self._fernet = Fernet(Fernet.generate_key())
+
+    def encrypt(self, plaintext):
+        return "fernet", self._fernet.encrypt(plaintext)
+
+    def decrypt(self, name, ciphertext):
+        return self._fernet.decrypt(ciphertext)
+
+
+@pytest.mark.parametrize("state", STATES)
+def test_an_encrypting_serializer_leaves_no_text_and_no_transcript(keep, user_name, chat, location, state):
+    saver = ChatkeepSaver(keep, user_name, serde=EncryptedSerializer(Cipher()))
+    graphs = [chain(one, state=STATES[state]) for one in (saver, InMemorySaver())]
+    for graph in graphs:
+        talk(graph, "zq.1", "zq.2 " * 40, "zq.3", config=on(note="zq.4"))
+    assert history_of(graphs[0]) == history_of(graphs[1])
+    assert chat.messages() == []
+    assert b"zq." not in stored_bytes(location, user_name)
+
+
+@only_on("sqlite")
+def test_a_thread_in_plain_text_goes_on_under_an_encrypting_serializer(keep, saver):
+    talk(chain(saver), "a")
+    graph = chain(ChatkeepSaver(keep, saver.user, serde=EncryptedSerializer(Cipher())))
+    talk(graph, "b")
+    assert state_texts(graph) == ["a", "re a", "b", "re b"]
 
 
 class Verbatim(JsonPlusSerializer):
@@ -63,7 +128,9 @@ def test_what_stored_bytes_name_is_neither_imported_nor_called(keep, saver, web,
     assert thread(web, "t") == []
     saver.copy_thread("t", "copy")
     saver.prune(["t"])
-    assert len(saver.get_tuple(on()).checkpoint["channel_values"]["messages"]) == 2
+    with pytest.raises(ConfigurationError, match=r"os\.makedirs"):
+        saver.get_tuple(on())
+    keep.user(saver.user).export(tmp_path / "export")
     assert not made.exists() and "never_imported" not in sys.modules
 
     JsonPlusSerializer(allowed_msgpack_modules=True).loads_typed(("msgpack", msgspec.msgpack.encode(calls[:1])))

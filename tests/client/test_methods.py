@@ -49,6 +49,8 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(
     assert chat.cancel() is None
     [opened] = chat.events(follow=False)
     chat.delete_message("a")
+    assert chat.extend(named("b", "c")) == 2
+    chat.clear()
     chat.delete()
     copy = alice.session("copy", create=False)
     assert [copy.update(title="B")] == alice.sessions()

@@ -1,9 +1,12 @@
+import asyncio
 import json
 import socket
 
 import pytest
 
 from chatkeep import Chatkeep, errors
+from chatkeep.langgraph import ChatkeepSaver
+from tests.checkpointer.graphs import chain, on, talk
 from tests.support.api import named, texts, user
 
 
@@ -79,3 +82,51 @@ def test_a_server_that_is_down_is_named_in_the_error():
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
         with Chatkeep(url, key="k", retries=1) as keep, pytest.raises(errors.Unavailable, match=f"connect to {url}"):
             keep.users()
+
+
+MEANWHILE = {
+    "delete": (lambda alice, chat: chat.delete(), lambda alice, chat: alice.session(chat.id).append(user("new"))),
+    "clear": (lambda alice, chat: chat.clear(), lambda alice, chat: chat.append(user("new"))),
+    "erase": (lambda alice, chat: alice.erase(), lambda alice, chat: alice.session(chat.id).append(user("new"))),
+    "replace": (lambda alice, chat: chat.extend([], replace=True), lambda alice, chat: chat.append(user("new"))),
+    "rename": (lambda alice, chat: chat.update(title="old"), lambda alice, chat: chat.update(title="new")),
+    "diagram": (lambda alice, chat: chat.set_diagram("a", "old"), lambda alice, chat: chat.set_diagram("a", "new")),
+    "summary": (
+        lambda alice, chat: chat.set_summary("old", through_id="a"),
+        lambda alice, chat: chat.set_summary("new", through_id="a"),
+    ),
+    "delete summary": (
+        lambda alice, chat: chat.delete_summary(),
+        lambda alice, chat: chat.set_summary("new", through_id="a"),
+    ),
+    "prune": (
+        lambda alice, chat: ChatkeepSaver(alice, alice.info()["user"]).prune([chat.id], strategy="delete"),
+        lambda alice, chat: talk(chain(ChatkeepSaver(alice, alice.info()["user"])), "new", config=on(chat.id)),
+    ),
+}
+
+
+@pytest.mark.parametrize("keep_options", ["postgres", "http"], indirect=True, scope="session")
+@pytest.mark.parametrize("case", MEANWHILE)
+def test_a_repeat_leaves_alone_what_was_written_since_the_first_attempt(keep, user_name, monkeypatch, tmp_path, case):
+    def exported():
+        alice.export(tmp_path / "export")
+        return (tmp_path / "export").read_text()
+
+    async def lose_first_answer(transport, request):
+        answer = await send(transport, request)
+        if request.endpoint.method != "GET" and not expected:
+            expected.append(None)
+            await asyncio.to_thread(meanwhile, alice, chat)
+            expected[0] = await asyncio.to_thread(exported)
+            raise errors.Unavailable("lost", None, 0)
+        return answer
+
+    repeated, meanwhile = MEANWHILE[case]
+    alice, expected = keep.user(user_name), []
+    chat = alice.create_session(messages=named("a"))
+    kind = type(keep.connection.wait_for(keep.connection.transport()))
+    send = kind.send
+    monkeypatch.setattr(kind, "send", lose_first_answer)
+    repeated(alice, chat)
+    assert "new" in expected[0] and exported() == expected[0]

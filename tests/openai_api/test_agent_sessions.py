@@ -1,16 +1,32 @@
 """`ChatkeepSession`, and the Agents SDK's own Conversations session, under real runs."""
 
 import asyncio
+import json
+import operator
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import openai
 import pytest
-from agents import Agent, OpenAIConversationsSession, Runner, SQLiteSession, function_tool
+from agents import (
+    Agent,
+    OpenAIConversationsSession,
+    OpenAIResponsesCompactionSession,
+    RunContextWrapper,
+    Runner,
+    SQLiteSession,
+    Usage,
+    function_tool,
+)
+from agents.extensions.memory import EncryptedSession
+from agents.run_internal.session_persistence import rewind_session_items
 from agents.testing import ScriptedModel, assistant_message, function_call
+from cryptography.fernet import Fernet
 from openai.types.responses import ResponseReasoningItem
 
 from chatkeep.agents import ChatkeepSession
+from chatkeep.client.caller import Caller
 from chatkeep.client.remote import RemoteTransport
 from chatkeep.errors import InvalidRequest, SessionNotFound, Unavailable
 from tests.openai_api.support import call, reasoning, result, sdk_options
@@ -136,15 +152,93 @@ async def test_run_does_not_bring_back_a_session_that_was_deleted_under_it(memor
     assert len(await memory.get_items()) == 2
 
 
-async def test_only_the_object_that_cleared_a_session_writes_on_without_reading(new_memory):
-    clearer, reader = new_memory(), new_memory()
-    await clearer.add_items([user("old")])
-    await reader.get_items()
-    await clearer.clear_session()
-    with pytest.raises(SessionNotFound):
-        await reader.add_items([user("late")])
-    await clearer.add_items([user("new")])
-    assert await reader.get_items() == [user("new")]
+async def test_clearing_keeps_what_the_backend_set(memory, owner):
+    chat = owner.create_session("trips/oslo", title="Oslo", project="travel", metadata={"plan": "pro"})
+    before = chat.update(pinned=True)
+    await memory.add_items([user("Oslo")])
+    await memory.clear_session()
+    assert chat.messages(branches="all") == owner.search("Oslo", role="user") == []
+    assert chat.info() | {"updated_at": None} == before | {"updated_at": None}
+    await memory.add_items([user("new")])
+    assert await memory.get_items() == [user("new")]
+
+
+def numbered(count, size=1):
+    return [user(f"{number} " * size) for number in range(count)]
+
+
+@pytest.mark.parametrize(("count", "size"), [(2500, 1), (5, 4_000_000)], ids=["many", "large"])
+async def test_any_number_of_items_is_stored_whole_or_not_at_all(memory, count, size):
+    items = numbered(count, size)
+    with pytest.raises(InvalidRequest):
+        await memory.add_items([*items, {"type": "function_call"}])
+    assert await memory.get_items() == []
+    await memory.add_items(items)
+    assert await memory.get_items() == items
+
+
+def compacting(session, output):
+    async def compact(**_):
+        return SimpleNamespace(output=output, usage=None)
+
+    client = SimpleNamespace(responses=SimpleNamespace(compact=compact))
+    return OpenAIResponsesCompactionSession("s", session, client=client, compaction_mode="input")
+
+
+@pytest.mark.parametrize("is_encrypted", [False, True])
+async def test_a_compaction_keeps_the_labels_and_one_that_fails_keeps_the_items(
+    memory, owner, monkeypatch, is_encrypted
+):
+    session = EncryptedSession("s", memory, Fernet.generate_key().decode()) if is_encrypted else memory
+    chat = owner.create_session("trips/oslo", title="Oslo", project="travel", metadata={"plan": "pro"})
+    labels = operator.itemgetter("number", "title", "project", "metadata")
+    before, items, send = labels(chat.info()), numbered(1002), Caller.send
+    await session.add_items(items)
+
+    async def lose_short_writes(caller, handler, *path, body=None, **parts):
+        if body and json.loads(body).get("number") == 0 and not json.loads(body)["has_more"]:
+            raise ConnectionError
+        return await send(caller, handler, *path, body=body, **parts)
+
+    with monkeypatch.context() as patch, pytest.raises(ConnectionError):
+        patch.setattr(Caller, "send", lose_short_writes)
+        await compacting(session, [user("Gist")]).run_compaction({"force": True})
+    assert await session.get_items() == items
+    await compacting(session, [user("Gist")]).run_compaction({"force": True})
+    assert (await session.get_items(), labels(chat.info())) == ([user("Gist")], before)
+
+
+async def test_encrypted_session_runs_as_over_the_sdks_own_store(memory, owner):
+    key, theirs = Fernet.generate_key().decode(), SQLiteSession("s")
+    ours, expected = (EncryptedSession("s", store, key) for store in (memory, theirs))
+    try:
+        assert await converse(ours) == await converse(expected)
+        assert await ours.get_items(3) == await expected.get_items(3)
+        assert await ours.pop_item() == await expected.pop_item()
+    finally:
+        theirs.close()
+    chat = owner.session("trips/oslo")
+    assert "train" not in repr(chat.messages()) and chat.context()["messages"] == []
+
+
+async def test_the_sdk_sees_the_exact_end_when_it_checks_a_write(new_memory):
+    memory, run = new_memory(session_settings={"limit": 2}), RunContextWrapper(None)
+    written = [result("c1"), assistant("Done")]
+    await memory.add_items([user("Hi"), call("c1")])
+    await memory.add_items(written, wrapper=run)
+    await rewind_session_items(memory, written, wrapper=run)
+    assert await new_memory().get_items() == [user("Hi"), call("c1")]
+
+    await memory.add_items(written)
+    resumed = RunContextWrapper(None, Usage(requests=1))
+    assert await new_memory().get_items(2, wrapper=resumed) == written
+
+
+async def test_a_limit_gives_the_model_no_call_without_its_reasoning(new_memory):
+    memory, model = new_memory(session_settings={"limit": 3}), ScriptedModel([[assistant_message("Hello")]])
+    await memory.add_items([user("Hi"), reasoning(), call("c1", id="fc_1"), result("c1"), assistant("Done")])
+    await Runner.run(Agent("Guide", model=model), "More", session=memory)
+    assert [item["content"] for item in model.calls[0].input] == ["Done", "More"]
 
 
 async def test_racing_callers_each_add_and_pop_an_item_of_their_own(new_memory):

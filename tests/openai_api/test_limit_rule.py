@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from agents import RunContextWrapper
 
 from chatkeep import AsyncChatkeep
 from chatkeep.agents import ChatkeepSession
@@ -38,6 +39,11 @@ async def memory(sqlite_store):
         yield ChatkeepSession(keep, "alice", "s")
 
 
+def run_input(memory, limit):
+    """The read that opens a run."""
+    return memory.get_items(limit, wrapper=RunContextWrapper(None))
+
+
 def random_history(rng):
     """Items, and the pairs of their places that belong together."""
     items, bonds = [], []
@@ -69,17 +75,18 @@ async def test_limit_keeps_the_longest_tail_that_breaks_no_bond(memory):
         cuts = [cut for cut in range(len(items) + 1) if not any(first < cut <= last for first, last in bonds)]
         for limit in range(1, len(items) + 2):
             cut = next(cut for cut in cuts if len(items) - cut <= limit)
-            assert await memory.get_items(limit) == items[cut:], (seed, limit)
+            assert await run_input(memory, limit) == items[cut:], (seed, limit)
+            assert await memory.get_items(limit) == items[-limit:]
 
 
 async def test_result_whose_call_is_far_back_is_left_out_by_itself(memory):
     items = [call("slow"), assistant("Started"), user("Well?"), result("slow"), assistant("Done")]
     await memory.add_items(items)
-    assert await memory.get_items(4) == [items[1], items[2], items[4]]
-    assert await memory.get_items(5) == items
+    assert await run_input(memory, 4) == [items[1], items[2], items[4]]
+    assert await run_input(memory, 5) == items
 
 
 async def test_calls_that_a_program_made_go_with_it(memory):
     inner = call("c", caller={"type": "program", "caller_id": "p"})
     await memory.add_items([{"type": "program", "call_id": "p"}, inner, result("c"), assistant("Done")])
-    assert await memory.get_items(3) == [assistant("Done")]
+    assert await run_input(memory, 3) == [assistant("Done")]

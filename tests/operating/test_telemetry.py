@@ -68,7 +68,7 @@ def test_a_broken_store_shows_in_readiness_and_logs_and_nothing_of_the_caller_do
         cause, request = log_lines(server, request_id)
         assert cause["level"] == "error" and cause["exception"] and cause["stack"] and request["status"] == 500
 
-        assert error(client.get("/health/ready"), 503)["message"] == "The store does not answer."
+        assert error(client.get("/health/ready"), 503)["message"] == "The store does not answer, or takes no writes."
         assert client.get("/health").is_success
         query(store, "ALTER TABLE unversioned RENAME TO schema_version")
         assert client.get("/health/ready").is_success

@@ -14,7 +14,7 @@ ROUNDS = int(os.environ.get("CHATKEEP_TEST_KILL_ROUNDS", "3"))
 
 def test_a_killed_server_loses_doubles_and_tears_nothing(store):
     key, chance, totals = make_key(store, "--user", "alice"), random.Random(0), Counter()
-    with Server(store, "--log-level", "warning") as server:
+    with Server(store, "--log-level", "warning", upkeep=True) as server:
         for _ in range(ROUNDS):
             with Writers([server], key, count=32, sessions=24) as writers:
                 writers.wait_for(32)

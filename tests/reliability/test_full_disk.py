@@ -13,7 +13,7 @@ ROOM = 1_000_000
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit a running process")
 def test_a_full_disk_refuses_writes_serves_reads_and_recovers(sqlite_store):
-    with Server(sqlite_store) as server:
+    with Server(sqlite_store, upkeep=True) as server:
         api = server.as_user()
         create(api, "chat")
         unlimited = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)

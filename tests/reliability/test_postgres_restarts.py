@@ -3,24 +3,21 @@
 import pytest
 
 from tests.support.load import Writers
-from tests.support.postgres import HOW_TO_GET, Cluster, find_programs, run_sql
+from tests.support.postgres import run_sql
 from tests.support.servers import Server, make_key
 from tests.support.stores import on_store, problems
 
 
 @pytest.fixture(scope="module")
-def cluster(unavailable):
-    if not find_programs():
-        unavailable(f"{HOW_TO_GET} Restart tests need initdb itself.")
-    own = Cluster()
-    yield own
-    own.close()
+def cluster(new_cluster):
+    with new_cluster() as own:
+        yield own
 
 
 def restart_under_load(cluster, mode, after_start=lambda: None):
     store = cluster.new_database()
     key = make_key(store, "--user", "alice")
-    with Server(store) as server:
+    with Server(store, upkeep=True) as server:
         after_start()
         with Writers([server], key, count=24, sessions=20) as writers:
             writers.wait_for(100)

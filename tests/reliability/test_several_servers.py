@@ -14,7 +14,7 @@ from tests.support.servers import Server, cli, make_key, query
 
 def test_simultaneous_first_starts_migrate_once_and_show_one_key(store):
     with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
-        servers = list(pool.map(stack.enter_context, [Server(store) for _ in range(4)]))
+        servers = list(pool.map(stack.enter_context, [Server(store, upkeep=True) for _ in range(4)]))
         [key] = {key for server in servers for key in re.findall(r"ck_\w+", server.output)}
         assert [body(server.client(key).get("/v1/me"))["user"] for server in servers] == ["me"] * 4
     assert len(query(store, "SELECT * FROM schema_version")) == 1
@@ -23,7 +23,7 @@ def test_simultaneous_first_starts_migrate_once_and_show_one_key(store):
 
 def test_two_nodes_append_to_one_session_in_one_order_while_readers_page(store):
     key = make_key(store, "--user", "alice")
-    with Server(store) as first, Server(store) as second:
+    with Server(store, upkeep=True) as first, Server(store, upkeep=True) as second:
         nodes = [first.client(key), second.client(key)]
         with Writers([first, second], key, count=8) as writers:
             [session] = writers.sessions
@@ -52,7 +52,7 @@ def read_across(nodes, session, params):
 
 def test_workers_and_commands_share_one_sqlite_file(sqlite_store, tmp_path):
     key = make_key(sqlite_store, "--user", "alice")
-    with Server(sqlite_store, "--workers", 2) as server:
+    with Server(sqlite_store, "--workers", 2, upkeep=True) as server:
         with Writers([server], key, count=8, sessions=2) as writers:
             writers.wait_for(20)
             new_key = make_key(sqlite_store, "--user", "bob")
@@ -67,7 +67,7 @@ def test_workers_and_commands_share_one_sqlite_file(sqlite_store, tmp_path):
 def test_two_busy_servers_write_to_the_same_sessions(postgres):
     store = postgres.new_database() + "?pool_size=3"
     key = make_key(store, "--user", "alice")
-    with Server(store) as first, Server(store) as second:
+    with Server(store, upkeep=True) as first, Server(store, upkeep=True) as second:
         with Writers([first, second], key, count=26, sessions=13) as writers:  # Each session has a writer at each.
             writers.wait_for(300)
         writers.verify()
@@ -77,7 +77,7 @@ def test_two_busy_servers_write_to_the_same_sessions(postgres):
 @pytest.mark.parametrize("sessions", [4, 16])  # Writers share sessions, or share transactions.
 def test_more_clients_than_connections_work_behind_a_transaction_pooler(postgres, pooled, sessions):
     direct = postgres.new_database()
-    with pooled(direct, server_connections=2) as store, Server(store) as server:
+    with pooled(direct, server_connections=2) as store, Server(store, upkeep=True) as server:
         key = make_key(store, "--user", "alice")
         with Writers([server], key, count=16, sessions=sessions) as writers:
             writers.wait_for(200)

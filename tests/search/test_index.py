@@ -17,7 +17,7 @@ from chatkeep.history.search import finding, indexing
 from chatkeep.history.search.changes import State, drop_leftovers
 from chatkeep.history.tree import decode_entry, fetch_entries, find_message, replace_message
 from chatkeep.history.turns import Question, begin_turn
-from chatkeep.maintenance.upkeep import update_index
+from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.checkpoints import ThreadCopy
 from chatkeep.model.entries import Append
 from chatkeep.model.errors import StoreError

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from chatkeep.maintenance.upkeep import update_index
+from chatkeep.maintenance.indexing import update_index
 from tests.support.api import (
     append,
     assistant,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from chatkeep.storage.schema import TABLES
+from chatkeep.storage.tables import TABLES
 from tests.support.servers import cli, query
 from tests.support.stores import ALICE, add_full_session, on_store, opened, problems
 
@@ -25,6 +25,7 @@ DAMAGE = {
     "UPDATE metrics SET session = 99": "session 99: metrics has rows of it",
     "UPDATE metrics SET data = substr(data, 1, 3)": "cannot be read",
     "UPDATE diagrams SET diagram = substr(diagram, 1, 3)": "its diagram cannot be read",
+    "UPDATE batch_parts SET session = 99": "session 99: batch_parts has rows of it",
     "DELETE FROM metrics": "latest_metric is not its newest",
     "DELETE FROM sessions": "diagrams has rows of it",
     "UPDATE sessions SET message_count = 7": "message_count disagrees",

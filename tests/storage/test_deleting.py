@@ -8,7 +8,7 @@ import pytest
 
 from chatkeep.history import appending, deletion, erasure, listing, reading, sessions
 from chatkeep.history.search.changes import State
-from chatkeep.maintenance.upkeep import remove_idle_sessions, tidy
+from chatkeep.maintenance.upkeep import tidy
 from chatkeep.model import times
 from chatkeep.model.entries import Append, EntryQuery
 from chatkeep.model.errors import Unavailable
@@ -42,10 +42,10 @@ async def listed(db, owner):
 def crashing_at_second_write(db):
     write = db.write
 
-    async def crash(operation):
+    async def crash(operation, within=None):
         raise Unavailable("Crashed.")
 
-    async def write_once(operation):
+    async def write_once(operation, within=None):
         db.write = crash
         return await write(operation)
 
@@ -107,7 +107,7 @@ async def test_upkeep_finishes_what_a_crash_cut_short(store, remove):
         await asyncio.gather(tidy(db), tidy(neighbour))
         tables = await all_rows(db)
         assert tables_with(tables, "session", 1) == set()
-        assert [owner["name"] for owner in tables["owners"]] == ["alice"]
+        assert [owner["user_name"] for owner in tables["owners"]] == ["alice"]
         assert await count_messages(db) == 1 and await problems(db) == []
 
 
@@ -118,22 +118,6 @@ async def test_a_retried_erasure_succeeds_only_once_the_data_is_gone(store):
             await erasure.erase_user(db, ALICE)
         assert await erasure.erase_user(db, ALICE)
         assert {name for name, rows in (await all_rows(db)).items() if rows} == {"schema_version"}
-
-
-async def test_retention_removes_an_idle_session_and_keeps_an_old_active_one(store):
-    def days_ago(days):
-        return times.from_now(-timedelta(days=days))
-
-    async with opened(store) as db:
-        for session_id, idle_days in {"idle": 31, "recent": 29, "active": 400}.items():
-            entry = {"message": said("Hi")[0], "created_at": days_ago(idle_days)}
-            new = request(NewSession, id=session_id, created_at=days_ago(400), messages=[entry])
-            await sessions.create_session(db, ALICE, new)
-        await appending.append_messages(db, ALICE, "active", request(Append, messages=said("Still here")))
-
-        assert await remove_idle_sessions(db, timedelta(days=30)) == 1
-        assert await listed(db, ALICE) == {"recent", "active"}
-        assert await count_messages(db) == 3
 
 
 async def test_upkeep_drops_retry_records_after_a_day(store):

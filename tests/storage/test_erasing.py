@@ -3,16 +3,14 @@
 import asyncio
 import contextlib
 import random
-from datetime import timedelta
+import socket
 
 import pytest
 
 from chatkeep.history import appending, deletion, sessions
-from chatkeep.maintenance.upkeep import update_index
-from chatkeep.model import times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append
-from chatkeep.model.sessions import NewSession, SessionChanges
+from chatkeep.model.sessions import SessionChanges
 from tests.support.api import append, body, create, entries, session_path, user
 from tests.support.servers import Server, cli, make_key, query
 from tests.support.stores import (
@@ -45,7 +43,6 @@ def test_erasing_removes_the_data_and_keys_of_one_apps_user_only(store, erase):
     with Server(store) as server:
         assert server.service_key
         kept_keys = [on_store(store, add_user, owner, "kept") for owner in (BOB, Owner("shop", "alice"))]
-        on_store(store, update_index)  # Or the server would, and change their rows.
         before = on_store(store, all_rows)
         key = on_store(store, add_user, ALICE, "doomed")
         token = body(server.as_user("alice").post("/v1/tokens"), 201)["token"]
@@ -58,7 +55,7 @@ def test_erasing_removes_the_data_and_keys_of_one_apps_user_only(store, erase):
 
 def test_the_command_finishes_an_erasure_that_died_halfway(store):
     on_store(store, add_full_session, ALICE, "chat")
-    query(store, "UPDATE owners SET name = NULL")
+    query(store, "UPDATE owners SET user_name = NULL")
     assert "no user" in cli("erase", "--user", "alice", "--yes", "--db", store, check=False).stderr
     assert count(store, "messages") == count(store, "owners") == 0
 
@@ -92,7 +89,7 @@ async def churn(db, owners):
 
 def test_no_file_holds_a_users_text_or_name_when_erase_returns(sqlite_store):
     owners = [Owner("default", f"zqcanary{number:03}") for number in range(100)]
-    with Server(sqlite_store) as server:
+    with Server(sqlite_store, upkeep=True) as server:
         on_store(sqlite_store, churn, owners)
         for owner in owners[::2]:
             assert files_holding(sqlite_store, owner.user)
@@ -103,7 +100,7 @@ def test_no_file_holds_a_users_text_or_name_when_erase_returns(sqlite_store):
 
 def test_a_running_server_scrubs_every_other_kind_of_delete_within_a_minute(sqlite_store):
     words = ["zqsession", "zqmessage", "zqtitle"]
-    with Server(sqlite_store) as server:
+    with Server(sqlite_store, upkeep=True) as server:
         api = server.as_user("alice")
         on_store(sqlite_store, add_full_session, ALICE, "zqsession")
         create(api, "chat", title="zqtitle")
@@ -127,16 +124,22 @@ def test_an_erasure_that_a_reader_holds_up_is_pending_and_finishes_by_itself(sql
     with contextlib.ExitStack() as stack:
         with held_snapshot(sqlite_store):
             on_store(sqlite_store, add_user, BOB, "later")  # The server's first scrub is now held up too.
-            server = stack.enter_context(Server(sqlite_store))
+            server = stack.enter_context(Server(sqlite_store, upkeep=True))
             assert [erase(server, owner) for owner, erase in erasures.items()] == ["pending", "pending"]
             assert body(server.as_user("zqhttp").get("/v1/sessions"))["data"] == []
         wait_until(lambda: not any(files_holding(sqlite_store, owner.user) for owner in erasures))
 
 
-def test_a_server_applies_its_retention_rule(store):
-    new = request(NewSession, created_at=times.from_now(-timedelta(days=31)))
-    on_store(store, sessions.create_session, ALICE, new)
-    on_store(store, add_full_session, ALICE, "recent")
-    with Server(store, "--retention", "30d"):
-        wait_until(lambda: count(store, "sessions") == 1)
-    assert count(store, "messages") == 4
+@pytest.mark.parametrize("kind", ["key", "token"])
+def test_a_request_that_was_let_in_before_an_erasure_does_not_bring_the_user_back(server, kind):
+    name = f"erased-{kind}"
+    backend = server.as_user(name)
+    key = make_key(server.store, "--user", name) if kind == "key" else body(backend.post("/v1/tokens"), 201)["token"]
+    with socket.create_connection(("127.0.0.1", server.port), timeout=20) as slow:
+        head = f"POST /v1/sessions HTTP/1.1\r\nhost: here\r\nauthorization: Bearer {key}\r\ncontent-length: 2\r\n"
+        slow.sendall(f"{head}expect: 100-continue\r\n\r\n".encode())
+        assert b" 100 " in slow.recv(100)
+        assert erase_over_http(server, Owner("default", name)) in ("erased", "pending")
+        slow.sendall(b"{}")
+        assert b" 401 " in slow.recv(100)
+    assert count(server.store, f"owners WHERE user_name = '{name}'") == 0

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 import apsw
 import pytest
 
-from chatkeep.history.sessions import get_session
 from chatkeep.model.errors import ChatkeepError, StoreError
-from chatkeep.storage import open_database, schema
+from chatkeep.storage import open_database
+from chatkeep.storage.tables import TABLES
 from tests.support.postgres import free_port
 from tests.support.servers import cli, query
 from tests.support.stores import ALICE, add_full_session, all_rows, files_of, on_store
@@ -26,24 +26,9 @@ def test_a_store_from_a_newer_version_is_refused(store):
     assert query(store, "SELECT version FROM schema_version") == [(99,)]
 
 
-def test_a_failing_migration_leaves_nothing_half_done(store, monkeypatch):
-    made = on_store(store, add_full_session, ALICE, "chat")
-    before = on_store(store, all_rows)
-    working = "CREATE TABLE extra (id {serial}); UPDATE sessions SET title = 'Migrated';"
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, working, "DELETE FROM diagrams; SELECT nonsense"])
-        with pytest.raises(StoreError):
-            on_store(store, all_rows)
-    assert on_store(store, all_rows) == before
-
-    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, working])
-    migrated = on_store(store, get_session, ALICE, "chat")
-    assert (migrated.number, migrated.title) == (made.number, "Migrated")
-
-
 def test_the_list_of_tables_is_the_real_one(store):
     tables = on_store(store, all_rows)
-    assert set(tables) == {"schema_version", *(table.name for table in schema.TABLES)}
+    assert set(tables) == {"schema_version", *(table.name for table in TABLES)}
 
 
 @pytest.mark.parametrize("content", [b"x", b"Some notes.\n", b"Some notes.\n" * 1000])

@@ -127,7 +127,7 @@ async def test_a_locked_session_holds_up_no_other(location):
 async def test_a_write_that_is_cancelled_before_the_commit_leaves_nothing(location, patient):
     def add_owner(name):
         async def write(tx):
-            await tx.execute("INSERT INTO owners (app, name) VALUES ('new', $1)", name)
+            await tx.execute("INSERT INTO owners (app, user_name) VALUES ('new', $1)", name)
             if name == USERS[-1]:
                 writes[-2].cancel()
 
@@ -137,7 +137,7 @@ async def test_a_write_that_is_cancelled_before_the_commit_leaves_nothing(locati
         writes = [asyncio.create_task(db.write(add_owner(user), ("new", user, "chat"))) for user in USERS]
         await asyncio.wait(writes)
         assert [task.cancelled() or task.result() for task in writes] == [None] * 38 + [True, None]
-        assert {name for (name,) in await db.fetch("SELECT name FROM owners")} == set(USERS) - {USERS[-2]}
+        assert {name for (name,) in await db.fetch("SELECT user_name FROM owners")} == set(USERS) - {USERS[-2]}
 
 
 async def test_a_group_whose_commit_gets_no_answer_is_not_run_again(location, patient, monkeypatch):

@@ -14,7 +14,7 @@ from tests.support.postgres import run_sql
 from tests.support.stores import on_store, said, wait_until
 
 CROWD = """
-WITH crowd AS (INSERT INTO owners (app, name) SELECT 'crowd', n::text FROM generate_series(1, 3000) n RETURNING id)
+WITH crowd AS (INSERT INTO owners (app, user_name) SELECT 'crowd', n::text FROM generate_series(1, 3000) n RETURNING id)
 INSERT INTO messages (position, place, owner, session, id, role, entry)
 SELECT (id + 9) * 100000000 + seq, (id + 9) * 100000000 + seq, id, id + 9, seq::text, 'user', repeat('x', 400)::bytea
 FROM crowd, generate_series(1, 10) seq ORDER BY md5((id * 10 + seq)::text)
@@ -46,7 +46,7 @@ def test_a_page_of_a_long_session_reads_only_that_page(crowded, request, route):
             assert 20 <= on_store(store, most_rows_read, query) <= 21
 
 
-def test_a_table_that_has_doubled_is_analyzed_without_autovacuum(postgres):
+def test_a_table_that_has_doubled_is_analyzed_without_autovacuum(postgres, upkeep):
     def rows_known():
         return run_sql(store, "SELECT reltuples FROM pg_class WHERE relname = 'messages'")[0][0]
 

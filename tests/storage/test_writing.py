@@ -36,7 +36,7 @@ async def test_only_their_owner_can_read_the_files(sqlite_store, tmp_path, is_ma
 
 def add_owner(name, then="SELECT 1", error=None):
     async def write(tx):
-        await tx.execute("INSERT INTO owners (app, name) VALUES ('default', $1)", name)
+        await tx.execute("INSERT INTO owners (app, user_name) VALUES ('default', $1)", name)
         await tx.execute(then)
         if error:
             raise error
@@ -45,7 +45,7 @@ def add_owner(name, then="SELECT 1", error=None):
 
 
 async def names(db):
-    return [name for (name,) in await db.fetch("SELECT name FROM owners ORDER BY name")]
+    return [name for (name,) in await db.fetch("SELECT user_name FROM owners ORDER BY user_name")]
 
 
 async def test_one_bad_write_among_many_fails_alone(store):
@@ -136,12 +136,12 @@ async def test_a_sqlite_write_that_waits_for_something_else_fails_and_stores_not
 
 async def test_changes_that_are_held_back_are_seen_in_order_and_fail_their_write(store):
     async def write(tx, last):
-        await tx.apply("INSERT INTO owners (app, name) VALUES ($1, $2)", "default", "first")
-        await tx.apply("INSERT INTO purges (session, owner, largest_entry) VALUES ($1, $1, $2)", 7, 8)
-        await tx.apply("UPDATE owners SET name = $1", "second")
-        seen = await tx.fetch("SELECT name, session, owner, largest_entry FROM owners, purges")
+        await tx.apply("INSERT INTO owners (app, user_name) VALUES ($1, $2)", "default", "first")
+        await tx.apply("INSERT INTO purges (session, owner, entry_bytes) VALUES ($1, $1, $2)", 7, 8)
+        await tx.apply("UPDATE owners SET user_name = $1", "second")
+        seen = await tx.fetch("SELECT user_name, session, owner, entry_bytes FROM owners, purges")
         await tx.apply("DELETE FROM purges")
-        await tx.apply("INSERT INTO owners (app, name) VALUES ('default', $1)", last)
+        await tx.apply("INSERT INTO owners (app, user_name) VALUES ('default', $1)", last)
         return [tuple(row) for row in seen]
 
     async with opened(store) as db:
@@ -174,6 +174,6 @@ async def test_one_postgresql_connection_serves_a_crowd_of_which_some_give_up(on
             await asyncio.sleep(chance.random() / 500)
             writes[name].cancel()
         await asyncio.wait(writes.values())
-        assert await asyncio.gather(*reads) == [True, None] * 10
+        assert await asyncio.gather(*reads) == [True, db.format] * 10
         acknowledged = {name for name, task in writes.items() if not task.cancelled() and task.result() is None}
         assert writes.keys() - given_up <= acknowledged <= set(await names(db))

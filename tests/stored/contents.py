@@ -17,16 +17,17 @@ from langgraph.graph.message import add_messages
 from langgraph.types import interrupt
 
 from chatkeep import Chatkeep
-from chatkeep.history import keys, replies, sign_ins
+from chatkeep.history import batches, keys, replies, sign_ins
 from chatkeep.langgraph import ChatkeepSaver
-from chatkeep.maintenance.upkeep import update_index
+from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.callers import ALL_SCOPES
+from chatkeep.model.entries import BatchPart
 from chatkeep.model.replies import Chunks, NewReply
-from chatkeep.storage.schema import MIGRATIONS
+from chatkeep.storage.migrations import MIGRATIONS
 from tests.support.api import assistant, user
 from tests.support.postgres import Cluster, find_programs
 from tests.support.servers import query
-from tests.support.stores import ALICE, on_store
+from tests.support.stores import ALICE, on_store, request
 
 FOLDER = Path(__file__).parent
 THREAD = {"configurable": {"thread_id": "graph"}}
@@ -81,8 +82,9 @@ def write_everything(store):
         keep.user("alice").session("live").append(user("A train that is not indexed yet"))
     credentials = on_store(store, _add_what_servers_write)
     for statement in (
-        "INSERT INTO purges (owner, session, largest_entry) VALUES (1, 99, 0)",  # As a crash leaves it.
+        "INSERT INTO purges (owner, session, entry_bytes) VALUES (1, 99, 0)",  # As a crash leaves it.
         f"UPDATE replies SET expires_at = {_FAR_AHEAD}",
+        f"UPDATE batch_parts SET created_at = {_FAR_AHEAD}",
         f"UPDATE retries SET created_at = {_FAR_AHEAD}",
         f"UPDATE keys SET expires_at = {_FAR_AHEAD} WHERE expires_at IS NOT NULL",
     ):
@@ -93,6 +95,7 @@ def write_everything(store):
 async def _add_what_servers_write(db):
     reply = await replies.start_reply(db, ALICE, "live", NewReply(3600), None)
     await replies.add_chunks(db, ALICE, "live", reply.id, Chunks(0, [{"content": "So far"}]), None)
+    await batches.add_part(db, ALICE, "live", request(BatchPart, id="b", messages=[user("Wait")], has_more=True), None)
     made = {name: await keys.create_key(db, "alice", ["default"], ALL_SCOPES) for name in ("user", "revoked")}
     made["service"] = await keys.create_key(db, None, ["default", "shop"], ALL_SCOPES)
     await keys.revoke_key(db, made["revoked"])

@@ -4,15 +4,16 @@ from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
-import pytest
+
+from tests.support.needs import unavailable
 
 _PUBLIC_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
 
 def public_data(name):
-    """The path of a public data set, which is kept beside the checkout. Skips the test without it."""
+    """The path of a public data set, which is kept beside the checkout."""
     if not (_PUBLIC_DATA / name).exists():
-        pytest.skip(f"../shared/data/{name} is not here")
+        unavailable(f"../shared/data/{name} is not here")
     return _PUBLIC_DATA / name
 
 

@@ -36,7 +36,6 @@ def keep_options(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def keep(keep_options):
-    """An open store does upkeep on a thread, which must not run into the patches of other modules' tests."""
     with Chatkeep(**keep_options) as opened:
         yield opened
 

@@ -72,15 +72,26 @@ class Postgres:
 class Cluster(Postgres):
     """A cluster of our own with default durability, which a test may also stop and start."""
 
-    def __init__(self, parent_folder=None):
+    def __init__(self, parent_folder=None, primary=None):
         self._programs = find_programs()
         self.folder = Path(tempfile.mkdtemp(prefix="chatkeep-pg-", dir=parent_folder))
         if account := unprivileged():
             os.chown(self.folder, account["user"], account["group"])
         self.port = free_port()
         super().__init__(f"postgresql://chatkeep@127.0.0.1:{self.port}/postgres")
-        self._run("initdb", "--username=chatkeep", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        if primary:
+            self._run(
+                "pg_basebackup", f"--dbname={primary.url}", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"
+            )
+        else:
+            self._run("initdb", "--username=chatkeep", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
         self.start()
+
+    def standby(self):
+        return Cluster(primary=self)
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"

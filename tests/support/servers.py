@@ -55,11 +55,12 @@ def query(store, sql):
 class Server:
     """`chatkeep serve` on a free port. It keeps that port when it is started again."""
 
-    def __init__(self, store, *options, env=None, **process_options):
+    def __init__(self, store, *options, env=None, upkeep=False, **process_options):
         self.store = str(store)
         self.port = 0
         self._options = [str(option) for option in options]
-        self._process_options = {"env": clean_environment(**(env or {})), **process_options}
+        environment = clean_environment(CHATKEEP_TEST_UPKEEP="on" if upkeep else "off", **(env or {}))
+        self._process_options = {"env": environment, **process_options}
         self._folder = tempfile.TemporaryDirectory(prefix="chatkeep-server-")
         self._stdout, self._stderr = Path(self._folder.name, "out"), Path(self._folder.name, "log")
         self._clients = []

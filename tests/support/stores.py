@@ -8,6 +8,7 @@ from pathlib import Path
 import apsw
 import msgspec
 
+from chatkeep.history.batches import add_part
 from chatkeep.history.checkpoints.saving import save_update
 from chatkeep.history.keys import create_key
 from chatkeep.history.records import add_metric, put_diagram
@@ -15,10 +16,11 @@ from chatkeep.history.replies import add_chunks, start_reply
 from chatkeep.history.sessions import create_session
 from chatkeep.history.summaries import put_summary
 from chatkeep.maintenance.checking import find_problems
-from chatkeep.maintenance.upkeep import update_index
+from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.callers import ALL_SCOPES, Owner
 from chatkeep.model.checkpoints import CheckpointUpdate
 from chatkeep.model.context import NewSummary
+from chatkeep.model.entries import BatchPart
 from chatkeep.model.records import Diagram, NewMetric
 from chatkeep.model.replies import Chunks, NewReply
 from chatkeep.model.sessions import NewSession
@@ -74,6 +76,7 @@ async def add_full_session(db, owner, word, messages=3):
     await put_summary(db, owner, word, NewSummary(word, f"{word}-0"))
     reply = await start_reply(db, owner, word, NewReply(3600), None)
     await add_chunks(db, owner, word, reply.id, Chunks(0, [{"content": word}]), None)
+    await add_part(db, owner, word, request(BatchPart, id=word, messages=said(word), has_more=True), None)
     await update_index(db)
     return session
 
@@ -109,7 +112,6 @@ def files_of(store):
 
 
 def files_holding(store, word):
-    """Closing a file drops the process's locks on it, so this is only for a store that others have open."""
     return [path.name for path in files_of(store) if word.encode() in path.read_bytes()]
 
 

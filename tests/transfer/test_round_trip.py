@@ -146,7 +146,7 @@ def test_a_file_that_is_cut_or_lacks_a_line_is_named_and_only_whole_sessions_lan
     whole = path.read_bytes().splitlines(keepends=True)
     damaged = [(whole[:end], (end > 4) + (end > 8)) for end in range(1, 10)]
     damaged += [(whole[:at] + swap + whole[at + 1 :], 1) for at in range(1, 9) for swap in ([], [b'{"ent\n'])]
-    damaged += [(whole[:1] + whole[5:], 1), ([b'{"chatkeep":{"version":2}}\n', *whole[1:]], 0)]
+    damaged += [(whole[:1] + whole[5:], 1), ([b'{"chatkeep":{"version":3}}\n', *whole[1:]], 0)]
     for kept, landed in damaged:
         target = embedded.user(new_name())
         assert causes(target.import_files(save(b"".join(kept))))

@@ -1,12 +1,13 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.support.needs import unavailable
 from tests.web.support import CHROMIUM, enter_key, launch, new_key
 
 
 # Playwright keeps an event loop running in this thread, so it must end before any async test begins.
 @pytest.fixture(scope="module")
-def browser(unavailable):
+def browser():
     if CHROMIUM is None:
         unavailable("The web page's tests need chromium on PATH. On Debian: apt-get install chromium")
     with sync_playwright() as playwright:

@@ -1,8 +1,10 @@
 """The routes that the page's script calls, over HTTP."""
 
 import json
+import os
 import socket
 import time
+from pathlib import Path
 
 import pytest
 
@@ -74,13 +76,17 @@ def test_an_upload_is_limited_private_and_always_removed(without_model, spool):
         )
         return connection
 
+    def open_uploads():
+        descriptors = Path(f"/proc/{without_model.process.pid}/fd").iterdir()
+        return [one for one in descriptors if os.path.realpath(one).startswith(str(spool))]
+
     with begin(2**30 + 1) as too_large:
         assert b" 413 " in too_large.recv(100)
     with begin(1000):
-        wait_until(lambda: list(spool.glob("*/upload")))
-        assert [folder.stat().st_mode & 0o777 for folder in spool.iterdir()] == [0o700]
+        wait_until(open_uploads)
+        assert not list(spool.iterdir())  # It has no name, so a killed server leaves nothing behind.
         assert upload(client, csrf, b"[]").status_code == 503
-    wait_until(lambda: not list(spool.iterdir()))
+    wait_until(lambda: not open_uploads())
     for content, outcome in ((json.dumps([user("Hi")]).encode(), "New conversations"), (b"PK\xff", "damaged")):
         answer = upload(client, csrf, content).text
         assert outcome in answer and str(spool) not in answer and not list(spool.iterdir())

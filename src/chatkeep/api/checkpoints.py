@@ -44,7 +44,7 @@ async def load_checkpoint(call: Call, session_id: str, query: CheckpointQuery) -
 @api.route("DELETE", _CHECKPOINTS, access=Scope.DELETE, errors=(404,))
 async def prune_checkpoints(call: Call, session_id: str, query: Pruning) -> Removed:
     """Remove a thread's checkpoints. Its transcript stays."""
-    return Removed(await pruning.prune_checkpoints(call.db, call.owner, session_id, query))
+    return Removed(await pruning.prune_checkpoints(call.db, call.owner, session_id, query, call.idempotency_key))
 
 
 @api.route(

@@ -34,7 +34,7 @@ async def get_context_source(call: Call, session_id: str) -> ContextSource:
 )
 async def put_summary(call: Call, session_id: str, body: NewSummary) -> Summary:
     """Set or replace the summary that a context shows in place of the messages up to `through_id`."""
-    return await summaries.put_summary(call.db, call.owner, session_id, body)
+    return await summaries.put_summary(call.db, call.owner, session_id, body, call.idempotency_key)
 
 
 @api.route("GET", _SUMMARY, access=Scope.READ, errors=(404,))
@@ -46,4 +46,4 @@ async def get_summary(call: Call, session_id: str) -> Summary:
 @api.route("DELETE", _SUMMARY, access=Scope.APPEND, errors=(404,))
 async def delete_summary(call: Call, session_id: str) -> Deleted:
     """Remove a session's summary. `deleted` is false if it had none."""
-    return Deleted(session_id, await summaries.delete_summary(call.db, call.owner, session_id))
+    return Deleted(session_id, await summaries.delete_summary(call.db, call.owner, session_id, call.idempotency_key))

@@ -156,7 +156,7 @@ async def update_conversation(call: Call, session_id: str, body: ConversationCha
 @api.route("DELETE", _CONVERSATION, access=Scope.DELETE, errors=(404,))
 async def delete_conversation(call: Call, session_id: str) -> DeletedConversation:
     """Delete a conversation with all of its items."""
-    await deletion.delete_session(call.db, call.owner, session_id)
+    await deletion.delete_session(call.db, call.owner, session_id, call.idempotency_key)
     return DeletedConversation(session_id, "conversation.deleted", True)
 
 
@@ -183,7 +183,7 @@ async def get_item(call: Call, session_id: str, message_id: str) -> RawObject:
 async def delete_item(call: Call, session_id: str, message_id: str) -> Conversation:
     """Delete one item for good."""
     call.grant.require(Scope.READ)  # The answer shows the conversation.
-    return _conversation(await items.delete_item(call.db, call.owner, session_id, message_id))
+    return _conversation(await items.delete_item(call.db, call.owner, session_id, message_id, call.idempotency_key))
 
 
 def _conversation(session: Session) -> Conversation:

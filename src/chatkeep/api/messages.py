@@ -5,9 +5,9 @@ from msgspec.json import encode
 
 from chatkeep.api.endpoints import Call
 from chatkeep.api.native import Deleted, api
-from chatkeep.history import appending, deletion, reading
+from chatkeep.history import appending, batches, deletion, reading
 from chatkeep.model.callers import Scope
-from chatkeep.model.entries import Append, Entry, EntryQuery
+from chatkeep.model.entries import Append, BatchPart, Entry, EntryQuery
 from chatkeep.model.pages import Page
 
 _MESSAGES = "/v1/sessions/{session_id}/messages"
@@ -15,6 +15,10 @@ _MESSAGES = "/v1/sessions/{session_id}/messages"
 
 class Appended(Struct):
     data: list[Entry]
+
+
+class Added(Struct):
+    added: int
 
 
 @api.route(
@@ -36,6 +40,25 @@ async def append_messages(call: Call, session_id: str, body: Append) -> bytes:
     return b'{"data":[%b]}' % b",".join(entries)
 
 
+@api.route(
+    "POST",
+    "/v1/sessions/{session_id}/batches",
+    access=Scope.APPEND,
+    errors=(404, 409, 410),
+    example={"messages": [{"role": "user", "content": "Find me a train"}]},
+)
+async def add_batch_part(call: Call, session_id: str, body: BatchPart) -> Added:
+    """Append any number of messages, all or nothing, in as many requests as they need.
+
+    `replace` also needs the `delete` scope.
+    """
+    if body.replace:
+        call.grant.require(Scope.DELETE)
+    added = await batches.add_part(call.db, call.owner, session_id, body, call.idempotency_key)
+    call.live.watcher.wake(call.owner, session_id)
+    return Added(added)
+
+
 @api.route("GET", _MESSAGES, access=Scope.READ, returns=Page[Entry], errors=(404,))
 async def list_messages(call: Call, session_id: str, query: EntryQuery) -> bytes:
     """Read the current branch, oldest first."""
@@ -54,8 +77,15 @@ async def list_messages(call: Call, session_id: str, query: EntryQuery) -> bytes
     )
 
 
+@api.route("DELETE", _MESSAGES, access=Scope.DELETE, errors=(404,))
+async def clear_session(call: Call, session_id: str) -> Deleted:
+    """Delete all of a session's messages for good. It keeps its number, title and other labels."""
+    await deletion.clear_session(call.db, call.owner, session_id, call.idempotency_key)
+    return Deleted(session_id, True)
+
+
 @api.route("DELETE", _MESSAGES + "/{message_id}", access=Scope.DELETE, errors=(404,))
 async def delete_message(call: Call, session_id: str, message_id: str) -> Deleted:
     """Delete one message for good. Its children join its parent."""
-    await deletion.delete_message(call.db, call.owner, session_id, message_id)
+    await deletion.delete_message(call.db, call.owner, session_id, message_id, call.idempotency_key)
     return Deleted(message_id, True)

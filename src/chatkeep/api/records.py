@@ -39,7 +39,7 @@ async def list_metrics(call: Call, session_id: str, query: PageQuery) -> Page[Me
 )
 async def put_diagram(call: Call, session_id: str, body: Diagram) -> Diagram:
     """Set or replace a session's diagram."""
-    await records.put_diagram(call.db, call.owner, session_id, body)
+    await records.put_diagram(call.db, call.owner, session_id, body, call.idempotency_key)
     return body
 
 

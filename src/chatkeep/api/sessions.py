@@ -47,13 +47,13 @@ async def get_session(call: Call, session_id: str) -> Session:
 async def update_session(call: Call, session_id: str, body: SessionChanges) -> Session:
     """Change a session, or move its head."""
     call.grant.require(Scope.READ)  # The answer shows the session.
-    return await sessions.update_session(call.db, call.owner, session_id, body)
+    return await sessions.update_session(call.db, call.owner, session_id, body, call.idempotency_key)
 
 
 @api.route("DELETE", _SESSION, access=Scope.DELETE, errors=(404,))
 async def delete_session(call: Call, session_id: str) -> Deleted:
     """Delete a session with all that it holds."""
-    await deletion.delete_session(call.db, call.owner, session_id)
+    await deletion.delete_session(call.db, call.owner, session_id, call.idempotency_key)
     return Deleted(session_id, True)
 
 

@@ -44,7 +44,7 @@ async def get_me(call: Call) -> Me:
 @api.route("DELETE", "/v1/me", access=Scope.ERASE)
 async def erase_me(call: Call) -> Erasure:
     """Erase all of this user's data and keys, in this app."""
-    is_scrubbed = await erasure.erase_user(call.db, call.owner)
+    is_scrubbed = await erasure.erase_user(call.db, call.owner, call.idempotency_key)
     call.forget_credentials()
     return Erasure(call.owner.app, call.owner.user, "erased" if is_scrubbed else "pending")
 

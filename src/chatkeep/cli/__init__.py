@@ -27,6 +27,8 @@ for command in (
     operate.backup,
     operate.copy,
     operate.check,
+    operate.migrate,
+    operate.index,
 ):
     app.command()(command)
 app.command("import")(transfer.import_files)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from chatkeep.cli.options import DEFAULT_DB, AsJson, Db, choose_app, parse_duration, with_store
+from chatkeep.cli.options import DEFAULT_DB, AsJson, Db, choose_app, parse_duration, read_store, with_store
 from chatkeep.cli.output import print_json, print_table, short_time
 from chatkeep.history import keys
 from chatkeep.model import times
@@ -48,7 +48,7 @@ def create(
 @app.command("list")
 def list_all(as_json: AsJson = False, db: Db = DEFAULT_DB) -> None:
     """List keys by id, without their secrets."""
-    found = with_store(db, keys.list_keys)
+    found = read_store(db, keys.list_keys)
     if as_json:
         print_json(found)
         return

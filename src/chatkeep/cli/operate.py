@@ -1,4 +1,4 @@
-"""`chatkeep erase`, `backup`, `copy` and `check`."""
+"""`chatkeep erase`, `backup`, `copy`, `check`, `migrate` and `index`."""
 
 import sys
 from pathlib import Path
@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from chatkeep.cli.options import DEFAULT_DB, App, Db, User, find_owner, with_store
+from chatkeep.cli.options import DEFAULT_DB, App, Db, User, find_owner, read_store, with_store
 from chatkeep.history.erasure import erase_user
 from chatkeep.maintenance.checking import find_problems
 from chatkeep.maintenance.copying import copy_store
+from chatkeep.maintenance.indexing import finish_indexing, forget_index
 from chatkeep.maintenance.upkeep import tidy
 from chatkeep.model.errors import InvalidRequest, StoreError
-from chatkeep.storage import Database, open_database
+from chatkeep.storage import Database, migrations, open_database
 
 
 def erase(
@@ -42,7 +43,7 @@ def erase(
 
 
 def backup(dest: Annotated[Path, typer.Argument(help="The new file.")], db: Db = DEFAULT_DB) -> None:
-    """Copy a SQLite store to a file, while it serves."""
+    """Copy a SQLite store to a file, while it serves. Both keep the format that the store has."""
 
     async def work(store: Database) -> None:
         if dest.exists():
@@ -50,7 +51,7 @@ def backup(dest: Annotated[Path, typer.Argument(help="The new file.")], db: Db =
         await store.backup(dest)
         await store.scrub()  # An erasure may have been waiting for this backup to end.
 
-    with_store(db, work)
+    with_store(db, work, migrates=False)
     print(f"Backed up to {dest}.")
 
 
@@ -61,12 +62,13 @@ def copy(
     """Copy the whole store into an empty one, keeping ids, numbers, times and keys.
 
     Writes that arrive after it starts are not copied, so stop the servers first when moving.
+    The copy is upgraded if need be, and the source is not.
     """
     from rich.console import Console  # Rich is slow to load, and `serve` needs none of it.
     from rich.progress import MofNCompleteColumn, Progress
 
     async def work(source: Database) -> None:
-        target = await open_database(dest_db, create=True)
+        target = await open_database(dest_db, create=True, migrates=False)
         try:
             columns = (*Progress.get_default_columns(), MofNCompleteColumn())
             with Progress(*columns, console=Console(stderr=True)) as progress:
@@ -79,7 +81,7 @@ def copy(
         await source.scrub()  # An erasure may have been waiting for this copy to end.
         print(f"Copied {rows} rows to {target.name}.")
 
-    with_store(db, work)
+    with_store(db, work, migrates=False)
 
 
 def check(db: Db = DEFAULT_DB) -> None:
@@ -92,6 +94,38 @@ def check(db: Db = DEFAULT_DB) -> None:
             problems += 1
         return problems
 
-    if problems := with_store(db, work):
+    if problems := read_store(db, work):
         sys.exit(f"Found {problems} problem(s).")
     print("The store is sound.")
+
+
+def migrate(db: Db = DEFAULT_DB) -> None:
+    """Upgrade the store to this version's format. Servers of an earlier version then stop working on it."""
+
+    async def work(store: Database) -> None:
+        had = await migrations.migrate(store)
+        await migrations.build_indexes(store)
+        if had == store.format:
+            print(f"{store.name} already has format {had}.")
+            return
+        print(f"Upgraded {store.name} from format {had} to format {store.format}:")
+        for number, migration in enumerate(migrations.MIGRATIONS[had:], had + 1):
+            print(f"  {number}: {migration.name}")
+
+    with_store(db, work, migrates=False)
+
+
+def index(
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Make it anew, which repairs any damage to it.")] = False,
+    db: Db = DEFAULT_DB,
+) -> None:
+    """Bring the search index up to date now. Servers can go on serving and searching."""
+
+    async def work(store: Database) -> list[int]:
+        if rebuild:
+            await forget_index(store)
+        return await finish_indexing(store)
+
+    if failed := with_store(db, work):
+        sys.exit(f"Error: The messages of {len(failed)} user(s) could not be indexed. Run `chatkeep check`.")
+    print("The search index is up to date.")

@@ -12,6 +12,7 @@ from chatkeep.history.users import apps_of_user
 from chatkeep.model.callers import DEFAULT_APP, Owner
 from chatkeep.model.errors import InvalidRequest, NotFound
 from chatkeep.storage import Database, open_database
+from chatkeep.storage.migrations import require_latest_format
 
 T = TypeVar("T")
 
@@ -38,15 +39,27 @@ def parse_duration(text: str, option: str) -> timedelta:
     return duration
 
 
-def with_store(location: str, work: Callable[[Database], Awaitable[T]], *, create: bool = False) -> T:
+def with_store(
+    location: str, work: Callable[[Database], Awaitable[T]], *, create: bool = False, migrates: bool = True
+) -> T:
     async def run() -> T:
-        db = await open_database(location, create=create)
+        db = await open_database(location, create=create, migrates=migrates)
         try:
             return await work(db)
         finally:
             await db.close()
 
     return asyncio.run(run())
+
+
+def read_store(location: str, work: Callable[[Database], Awaitable[T]]) -> T:
+    """For a command that changes nothing: an upgrade would stop the servers that still use the store."""
+
+    async def read(db: Database) -> T:
+        require_latest_format(db)
+        return await work(db)
+
+    return with_store(location, read, migrates=False)
 
 
 async def choose_app(db: Database, user: str, app: str | None) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, find_owner, with_store
+from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, find_owner, read_store
 from chatkeep.cli.output import one_line, print_json, print_table, printable, short_time, write_json
 from chatkeep.formats.chat import text_of
 from chatkeep.formats.transcript import ToolLinks, Turn
@@ -38,7 +38,7 @@ def sessions(
                 return found[:limit]
             query.cursor = page.next_cursor
 
-    found = with_store(db, work)
+    found = read_store(db, work)
     if as_json:
         print_json(found)
     else:
@@ -72,7 +72,7 @@ def show(
             for turn in turns:
                 _print_turn(turn, links)
 
-    with_store(db, work)
+    read_store(db, work)
 
 
 def _print_turn(turn: Turn, links: ToolLinks) -> None:

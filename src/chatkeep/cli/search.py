@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from chatkeep.api.inputs import parse_query
-from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, find_owner, with_store
+from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, find_owner, read_store
 from chatkeep.cli.output import one_line, print_json, short_time
 from chatkeep.history.search import finding
 from chatkeep.model import limits
@@ -42,7 +42,7 @@ def search(
                 return hits
             request.cursor = page.next_cursor
 
-    hits = with_store(db, work)
+    hits = read_store(db, work)
     if as_json:
         print_json(hits)
         return

@@ -32,8 +32,10 @@ def serve(
         _option("cors-origin", "ORIGIN", "A web origin that may call the API; repeat for more."),
     ] = None,
     retention: Annotated[
-        str | None, _option("retention", "AGE", "Delete sessions with no message for this long, such as 30d.")
+        str | None,
+        _option("retention", "AGE", "Delete sessions that nothing has written to for this long, such as 30d."),
     ] = None,
+    expire_pinned: Annotated[bool, _option("expire-pinned", "", "Let --retention delete pinned sessions too.")] = False,
     rate_limit: Annotated[
         int | None, _option("rate-limit", "N", "Requests a minute that each worker allows each user.", min=1)
     ] = None,
@@ -110,6 +112,7 @@ def serve(
         jwt=jwt,
         cors_origins=_split_commas(cors_origin),
         retention=None if retention is None else parse_duration(retention, "--retention"),
+        expire_pinned=expire_pinned,
         rate_limit=rate_limit,
         max_requests=max_requests,
         client_timeout=client_timeout,

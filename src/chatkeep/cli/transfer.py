@@ -8,14 +8,14 @@ from typing import IO, Annotated
 import typer
 
 from chatkeep.api.inputs import check_body_size, parse_body
-from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, choose_app, find_owner, with_store
+from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, choose_app, find_owner, read_store, with_store
 from chatkeep.cli.output import one_line, print_json
 from chatkeep.history.importing import import_sessions
 from chatkeep.model.callers import DEFAULT_APP, Owner
 from chatkeep.model.names import check_ids
 from chatkeep.model.transfer import ExportFormat, Import, Imported, ImportReport
 from chatkeep.storage import Database
-from chatkeep.storage.schema import MissingStore
+from chatkeep.storage.database import MissingStore
 
 
 def import_files(
@@ -62,7 +62,7 @@ def import_files(
             )
 
     try:
-        report = with_store(db, work, create=not dry_run)
+        report = read_store(db, work) if dry_run else with_store(db, work, create=True)
     except MissingStore:
         with tempfile.TemporaryDirectory() as folder:  # An empty store gives the same answers, and stays empty.
             report = with_store(f"{folder}/empty.db", work, create=True)
@@ -120,4 +120,4 @@ def export(
             with files.whole_file(output) as stream:
                 await write(stream)
 
-    with_store(db, work)
+    read_store(db, work)

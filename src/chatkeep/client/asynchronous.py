@@ -11,6 +11,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.json import decode
 
 from chatkeep.api import context, events, messages, records, replies, search, sessions, transfer, users
+from chatkeep.client.batches import send_batch
 from chatkeep.client.caller import Caller
 from chatkeep.client.connection import Connection
 from chatkeep.client.counting import context_counted_by
@@ -64,6 +65,10 @@ class AsyncChat:
         stored: list[Entry] = answer["data"]
         return stored
 
+    async def extend(self, new: Sequence[Message], *, replace: bool = False) -> int:
+        """Append any number of messages, all or nothing, and return how many. `replace` first deletes the old ones."""
+        return await send_batch(self._caller, self._path, _flatten([new]), replace=replace)
+
     async def messages(
         self, *, limit: int | None = None, latest: int | None = None, branches: Literal["current", "all"] = "current"
     ) -> list[Entry]:
@@ -81,6 +86,10 @@ class AsyncChat:
     async def delete_message(self, message_id: str) -> None:
         """Delete one message for good. Its children join its parent."""
         await self._caller.send(messages.delete_message, {**self._path, "message_id": message_id})
+
+    async def clear(self) -> None:
+        """Delete all of the messages for good. The session keeps its number, title and other labels."""
+        await self._caller.send(messages.clear_session, self._path)
 
     async def context(
         self, max_tokens: int = 4000, *, count_tokens: Callable[[dict[str, Any]], int] | None = None

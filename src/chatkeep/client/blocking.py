@@ -91,8 +91,10 @@ class Chat(_Bridge):
         self.id = inner.id
 
     append = _blocking(AsyncChat.append)
+    extend = _blocking(AsyncChat.extend)
     messages = _blocking(AsyncChat.messages)
     delete_message = _blocking(AsyncChat.delete_message)
+    clear = _blocking(AsyncChat.clear)
     context = _blocking(AsyncChat.context)
     set_summary = _blocking(AsyncChat.set_summary)
     summary = _blocking(AsyncChat.summary)

@@ -11,15 +11,13 @@ from collections.abc import AsyncGenerator, Coroutine
 from typing import Any, Protocol, TypeVar
 
 from chatkeep.client.home import HomeLoop, already_closed
-from chatkeep.client.requests import Request, Unreachable
-from chatkeep.model.errors import ConfigurationError, DiskFull, NotFound, Overloaded, RateLimited, Unavailable
+from chatkeep.client.requests import Request
+from chatkeep.model.errors import ConfigurationError, DiskFull, Unavailable
 
 T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 60
-_SUCCEEDED_EARLIER = b"null"
-_NOTHING_WAS_DONE = (Unreachable, Overloaded, RateLimited)
 
 _CONNECTIONS: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 # A forked child keeps what its parent had open and never touches it: closing it would disturb the parent.
@@ -136,23 +134,18 @@ class Connection:
     async def _send_with_retries(self, request: Request) -> bytes:
         transport = await self.transport()
         method = request.endpoint.method
-        needs_key = transport.can_lose_answers and method == "POST" and not request.is_repeatable
+        needs_key = transport.can_lose_answers and method != "GET" and not request.is_repeatable
         if needs_key and request.idempotency_key is None:
             request.idempotency_key = secrets.token_hex(16)
-        attempt, may_have_landed = 0, False
+        attempt = 0
         while True:
             try:
                 sending = transport.send(request)
                 is_unsure = transport.can_lose_answers and method != "GET"
                 return await (_despite_cancellation(sending) if is_unsure else sending)
-            except NotFound:
-                if may_have_landed and method == "DELETE":
-                    return _SUCCEEDED_EARLIER
-                raise
             except Unavailable as error:
                 if transport.works_on_any_loop and self.home.is_closing:
                     raise already_closed() from None
-                may_have_landed = may_have_landed or not isinstance(error, _NOTHING_WAS_DONE)
                 pause = retry_pause(error, attempt, self.retries)
             await asyncio.sleep(pause)
             attempt += 1

@@ -89,8 +89,12 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 
 def encode_body(fields: Mapping[str, Any]) -> bytes:
     """Fields that are `UNSET` are left out."""
+    return encode_value({name: value for name, value in fields.items() if value is not UNSET})
+
+
+def encode_value(value: object) -> bytes:
     try:
-        encoded = _encode({name: value for name, value in fields.items() if value is not UNSET})
+        encoded = _encode(value)
     except RecursionError:
         raise LimitExceeded(f"The JSON is nested too deeply; the limit is {limits.JSON_DEPTH} levels.") from None
     except (ValueError, TypeError) as error:

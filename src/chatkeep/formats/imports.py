@@ -23,6 +23,7 @@ class CheckedSession(Struct):
     created_at: str | None
     updated_at: str | None
     metric_times: list[str | None]
+    summary_time: str | None
     size: int
 
 
@@ -38,6 +39,11 @@ def check_session(raw: Raw) -> CheckedSession:
         drafts.append(_check_entry(entry, f"entries[{index}]"))
     if len({entry.id for entry in given.entries}) < len(drafts):
         raise InvalidRequest("Two entries have the same id.")
+    if given.summary:
+        check_message_size(Raw(given.summary.content.encode()), "summary.content")
+    for index, piece in enumerate(given.pieces):
+        if piece.content is not UNSET and piece.content.format != "blob":
+            check_message_size(piece.content.message, f"pieces[{index}]")
     return CheckedSession(
         given,
         labels,
@@ -45,6 +51,7 @@ def check_session(raw: Raw) -> CheckedSession:
         _stamp(given.created_at, "created_at"),
         _stamp(given.updated_at, "updated_at"),
         [_stamp(metric.created_at, "metrics.created_at") for metric in given.metrics],
+        _stamp(given.summary.created_at if given.summary else None, "summary.created_at"),
         len(raw),
     )
 

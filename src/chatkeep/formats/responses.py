@@ -3,7 +3,7 @@
 from typing import Any
 
 import msgspec
-from msgspec import UNSET, Raw, Struct, UnsetType
+from msgspec import UNSET, Raw, Struct, UnsetType, field
 
 from chatkeep.formats.chat import (
     TEXT_PARTS,
@@ -27,6 +27,7 @@ class _Item(Struct, gc=False):
     id: Raw | UnsetType = UNSET
     role: Raw | UnsetType = UNSET
     content: Raw | UnsetType = UNSET
+    encryption: Raw | UnsetType = field(default=UNSET, name="__enc__")  # The Agents SDK's `EncryptedSession`.
 
 
 class _Message(Struct, gc=False):
@@ -63,6 +64,8 @@ def type_of(item: Raw, where: str = "item") -> str:
     shape = parse_value(item, _Item, where)
     if shape.type is not None:
         return shape.type
+    if shape.encryption is not UNSET and shape.role is UNSET:
+        return "encrypted"
     is_reference = shape.id is not UNSET and shape.role is UNSET and shape.content is UNSET
     return "item_reference" if is_reference else "message"
 

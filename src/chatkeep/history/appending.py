@@ -34,7 +34,7 @@ async def append_messages(
 
     async def perform(tx: Transaction) -> tuple[list[bytes], Receipt]:
         session = await lock_session(tx, owner, ref)
-        stored = await _append(tx, session, request, drafts)
+        stored = await append_drafts(tx, session, request, drafts)
         return [entry for _, entry in stored], [session.number, [position for position, _ in stored]]
 
     async def replay(tx: Transaction, receipt: Receipt) -> list[bytes]:
@@ -79,7 +79,8 @@ async def extend_branch(
     return stored
 
 
-async def _append(tx: Transaction, session: SessionRow, request: Append, drafts: list[Draft]) -> list[Stored]:
+async def append_drafts(tx: Transaction, session: SessionRow, request: Append, drafts: list[Draft]) -> list[Stored]:
+    """Append to a locked session, and save it."""
     known = await _find_known(tx, session, drafts)
     first_new = next((index for index, draft in enumerate(drafts) if draft.entry.id not in known), None)
     if first_new is None:  # A repeat of an earlier append: the head has moved on, and must stay.
@@ -134,5 +135,5 @@ def number_entry(session: SessionRow, draft: Draft, parent_id: str | None, now: 
         session.head, session.head_id = session.end, draft.entry.id
         session.message_count += 1
         if draft.preview is not None:
-            session.shown, session.preview = session.head, draft.preview
+            session.preview_position, session.preview = session.head, draft.preview
     return entry

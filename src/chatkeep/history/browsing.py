@@ -24,9 +24,10 @@ _SMALL_BYTES = 16 * limits.KIB
 _MOST_LABELS = 200
 _OPENING_ENTRIES = 20
 _ORIGIN = f"sessions.number * {POSITIONS_PER_SESSION}"
+_FIRST_PLACE = f"(SELECT min(place) FROM messages WHERE place > {_ORIGIN} AND place <= {_ORIGIN} + last_seq)"
 _OPENING = (
     f"FROM messages WHERE messages.owner = sessions.owner AND place > {_ORIGIN} "
-    f"AND place <= {_ORIGIN} + {_OPENING_ENTRIES} AND role = 'user' ORDER BY place LIMIT 1"
+    f"AND place < {_FIRST_PLACE} + {_OPENING_ENTRIES} AND role = 'user' ORDER BY place LIMIT 1"
 )
 
 

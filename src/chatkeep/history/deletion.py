@@ -9,42 +9,47 @@ from typing import NamedTuple
 
 import msgspec
 
+from chatkeep.formats.stand_ins import stand_in_for
 from chatkeep.history.checkpoints.pieces import forget_message
+from chatkeep.history.checkpoints.pruning import forget_state
 from chatkeep.history.chunks import OF_SESSION, drop_reply
 from chatkeep.history.ownership import lock_session
+from chatkeep.history.retries import change_once
 from chatkeep.history.rows import SessionRow, save_branch
-from chatkeep.history.search.changes import note_changed_message, note_deleted_session
-from chatkeep.history.summaries import forget_summary_of
+from chatkeep.history.search.changes import note_changed_message, note_cleared_session, note_deleted_session
+from chatkeep.history.summaries import forget_summary_of, remove_summary
+from chatkeep.history.titles import forget_title_of
 from chatkeep.history.tree import decode_entry, find_message, prepare_to_walk, refresh_preview
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.names import check_id
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Transaction
-from chatkeep.storage.schema import TABLES, Table
+from chatkeep.storage.tables import TABLES, Table
 
 _ROWS_PER_BATCH = 500
 _BYTES_PER_BATCH = 4 * limits.MIB
 _PAUSE_SECONDS = 0.002
+_DELETED = "place = NULL, role = NULL, entry = NULL"
 _SESSION_TABLES = [table for table in TABLES if table.is_part_of_session]
 
 
 class Purge(NamedTuple):
     owner: int
     session: int
-    largest_entry: int
+    entry_bytes: int  # The size of its largest entry.
 
     @property
     def batch(self) -> int:
-        return max(2, min(_ROWS_PER_BATCH, _BYTES_PER_BATCH // (self.largest_entry or 1)))
+        return max(2, min(_ROWS_PER_BATCH, _BYTES_PER_BATCH // (self.entry_bytes or 1)))
 
 
-async def delete_session(db: Database, owner: Owner, ref: SessionRef) -> None:
+async def delete_session(db: Database, owner: Owner, ref: SessionRef, idempotency_key: str | None = None) -> None:
     async def write(tx: Transaction) -> Purge | None:
         return await drop_session(tx, await lock_session(tx, owner, ref))
 
-    if unfinished := await db.write(write):
-        await finish_purge(db, unfinished)
+    if unfinished := await change_once(db, owner, idempotency_key, ("delete", ref), write):
+        await finish_purge(db, Purge(*unfinished))
 
 
 async def drop_session(tx: Transaction, session: SessionRow) -> Purge | None:
@@ -64,7 +69,7 @@ async def drop_session(tx: Transaction, session: SessionRow) -> Purge | None:
             large.append(table)
     if await _purge_batch(tx, purge, large):
         return None
-    await tx.apply("INSERT INTO purges (owner, session, largest_entry) VALUES ($1, $2, $3)", *purge)
+    await tx.apply("INSERT INTO purges (owner, session, entry_bytes) VALUES ($1, $2, $3)", *purge)
     return purge
 
 
@@ -89,7 +94,7 @@ async def let_others_write() -> None:
 
 
 async def unfinished_purges(db: Database) -> list[Purge]:
-    return [Purge(*row) for row in await db.fetch("SELECT owner, session, largest_entry FROM purges")]
+    return [Purge(*row) for row in await db.fetch("SELECT owner, session, entry_bytes FROM purges")]
 
 
 async def _purge_batch(tx: Transaction, purge: Purge, tables: list[Table]) -> bool:
@@ -108,14 +113,43 @@ async def _purge_batch(tx: Transaction, purge: Purge, tables: list[Table]) -> bo
     return True
 
 
-async def delete_message(db: Database, owner: Owner, ref: SessionRef, message_id: str) -> None:
+async def delete_message(
+    db: Database, owner: Owner, ref: SessionRef, message_id: str, idempotency_key: str | None = None
+) -> None:
     """Remove a message and its metrics. Its children join its parent."""
     check_id(message_id, "message_id")
 
     async def write(tx: Transaction) -> None:
         await remove_message(tx, await lock_session(tx, owner, ref), message_id)
 
-    await db.write(write)
+    await change_once(db, owner, idempotency_key, ("delete message", ref, message_id), write)
+
+
+async def clear_session(db: Database, owner: Owner, ref: SessionRef, idempotency_key: str | None = None) -> None:
+    async def write(tx: Transaction) -> None:
+        await remove_all_messages(tx, await lock_session(tx, owner, ref))
+
+    await change_once(db, owner, idempotency_key, ("clear", ref), write)
+
+
+async def remove_all_messages(tx: Transaction, session: SessionRow) -> None:
+    """Empty a locked session of its messages and of all that rests on them. Its number and labels stay."""
+    prepare_to_walk(tx, session)
+    await forget_title_of(tx, session, session.origin + 1)
+    await tx.execute(
+        f"UPDATE messages SET {_DELETED} WHERE owner = $1 AND position > $2 AND position <= $3 AND role IS NOT NULL",
+        *(session.owner, session.origin, session.end),
+    )
+    await note_cleared_session(tx, session)
+    await remove_summary(tx, session)
+    await _delete_metrics(tx, session, "message_id IS NOT NULL")
+    if session.has_checkpoints:
+        await forget_state(tx, session)
+    if session.reply is not None:
+        await drop_reply(tx, session)
+    session.head = session.head_id = session.preview_position = session.preview = None
+    session.message_count = session.written_bytes = session.largest_entry = 0
+    await save_branch(tx, session)
 
 
 async def remove_message(tx: Transaction, session: SessionRow, message_id: str) -> None:
@@ -123,28 +157,26 @@ async def remove_message(tx: Transaction, session: SessionRow, message_id: str) 
     prepare_to_walk(tx, session)
     position = (await find_message(tx, session, message_id, "message_id")).position
     await forget_summary_of(tx, session, position)
+    await forget_title_of(tx, session, position)
     this_message = "WHERE owner = $1 AND position = $2"
-    [(parent, place, entry)] = await tx.fetch(
-        f"SELECT parent, place, entry FROM messages {this_message}", session.owner, position
+    [(parent, place, role, stored)] = await tx.fetch(
+        f"SELECT parent, place, role, entry FROM messages {this_message}", session.owner, position
     )
-    parent_id = decode_entry(entry).parent_id
-    await tx.apply(
-        f"UPDATE messages SET place = NULL, role = NULL, entry = NULL {this_message}",
-        session.owner,
-        position,
-    )
+    entry = decode_entry(stored)
+    parent_id = entry.parent_id
+    await tx.apply(f"UPDATE messages SET {_DELETED} {this_message}", session.owner, position)
     await note_changed_message(tx, session, position, has_new_text=False)
     await _adopt_children(tx, session, position, parent, parent_id)
-    await _delete_metrics(tx, session, message_id)
+    await _delete_metrics(tx, session, "message_id = $3", message_id)
     if session.has_checkpoints:
-        await forget_message(tx, session, message_id)
+        await forget_message(tx, session, message_id, stand_in_for(entry) if role == "tool" else None)
     if session.reply == position:
         await drop_reply(tx, session)
     if place is not None:
         session.message_count -= 1
     if session.head == position:
         session.head, session.head_id = parent, parent_id
-    if session.shown == position:
+    if session.preview_position == position:
         await refresh_preview(tx, session)
     await save_branch(tx, session)
 
@@ -172,11 +204,11 @@ async def _adopt_children(
         )
 
 
-async def _delete_metrics(tx: Transaction, session: SessionRow, message_id: str) -> None:
+async def _delete_metrics(tx: Transaction, session: SessionRow, condition: str, *args: object) -> None:
     if session.latest_metric is None:
         return
     of_session = "FROM metrics WHERE owner = $1 AND session = $2"
-    if await tx.execute(f"DELETE {of_session} AND message_id = $3", session.owner, session.number, message_id):
+    if await tx.execute(f"DELETE {of_session} AND {condition}", session.owner, session.number, *args):
         await tx.apply(
             f"UPDATE sessions SET latest_metric = (SELECT max(id) {of_session}) WHERE owner = $1 AND number = $2",
             session.owner,

@@ -18,8 +18,8 @@ _SMALL_ENTRY_BYTES = 64 * limits.KIB
 _METRIC = "(SELECT {} FROM metrics WHERE metrics.id = latest_metric AND metrics.owner = sessions.owner)"
 _COLUMNS = ", ".join(
     [
-        "number, owner, agent_type, title, created_at, preview, shown, has_other_formats",
-        "(SELECT entry FROM messages WHERE position = shown AND messages.owner = sessions.owner"
+        "number, owner, agent_type, title, created_at, preview, preview_position, has_other_formats",
+        "(SELECT entry FROM messages WHERE position = preview_position AND messages.owner = sessions.owner"
         f" AND length(entry) <= {_SMALL_ENTRY_BYTES})",
         "latest_metric",
         _METRIC.format("type"),
@@ -72,10 +72,23 @@ async def all_digests(db: Database, owner: Owner) -> AsyncIterator[list[Digest]]
 async def _to_digests(db: Database, rows: Sequence[Row]) -> AsyncIterator[list[Digest]]:
     """A large message ends a batch: a page of them together could fill the memory."""
     batch = []
-    for number, owner_id, agent_type, title, created_at, text, shown, has_others, entry, metric_id, kind, data in rows:
+    for (
+        number,
+        owner_id,
+        agent_type,
+        title,
+        created_at,
+        text,
+        preview_position,
+        has_others,
+        entry,
+        metric_id,
+        kind,
+        data,
+    ) in rows:
         is_cut = text and (len(text) == PREVIEW_CHARACTERS or "\ufffd" in text)
         if is_cut:
-            turns = parse_turns(entry, has_others) if entry else await _load_large(db, owner_id, shown)
+            turns = parse_turns(entry, has_others) if entry else await _load_large(db, owner_id, preview_position)
             text = text_of(turns[0].message.content) if turns else None
         metric = None if metric_id is None else LatestMetric(metric_id, kind, Raw(data))
         batch.append(Digest(number, owner_id, agent_type, title or DEFAULT_TITLE, created_at, text, metric))

@@ -5,6 +5,7 @@ import functools
 
 from chatkeep.history.deletion import drop_session, finish_purge, let_others_write, unfinished_purges
 from chatkeep.history.keys import remove_user_keys
+from chatkeep.history.retries import claim_erasure
 from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow
 from chatkeep.history.search.segments import delete_segment
 from chatkeep.model.callers import Owner
@@ -16,11 +17,13 @@ _SCRUB_ATTEMPTS = 10
 _SCRUB_PAUSE_SECONDS = 0.1
 
 
-async def erase_user(db: Database, owner: Owner) -> bool:
+async def erase_user(db: Database, owner: Owner, idempotency_key: str | None = None) -> bool:
     """Remove all of the owner's data and keys. False: a reader holds up the scrubbing, which upkeep finishes."""
 
     async def detach(tx: Transaction) -> None:
-        await tx.apply("UPDATE owners SET name = NULL WHERE app = $1 AND name = $2", owner.app, owner.user)
+        if idempotency_key is not None and not await claim_erasure(tx, owner, idempotency_key):
+            return
+        await tx.apply("UPDATE owners SET user_name = NULL WHERE app = $1 AND user_name = $2", owner.app, owner.user)
         await remove_user_keys(tx, owner)
 
     await db.write(detach)
@@ -35,7 +38,7 @@ async def erase_user(db: Database, owner: Owner) -> bool:
 
 
 async def unfinished_erasures(db: Database) -> list[int]:
-    return [owner_id for (owner_id,) in await db.fetch("SELECT id FROM owners WHERE name IS NULL")]
+    return [owner_id for (owner_id,) in await db.fetch("SELECT id FROM owners WHERE user_name IS NULL")]
 
 
 async def finish_erasure(db: Database, owner_id: int) -> None:

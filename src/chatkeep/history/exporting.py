@@ -3,11 +3,14 @@
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
+from chatkeep.history.checkpoints.rows import Thread, find_thread
+from chatkeep.history.chunks import fill_in_reply
 from chatkeep.history.ownership import find_session, select_sessions
 from chatkeep.history.pacing import ENTRIES_PER_TURN, give_way
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.records import list_metrics
 from chatkeep.history.rows import SessionRow
+from chatkeep.history.summaries import SummaryRow, find_summary
 from chatkeep.model.callers import Owner
 from chatkeep.model.pages import PageQuery
 from chatkeep.model.records import Metric
@@ -17,9 +20,10 @@ _SESSIONS_PER_READ = 500
 
 
 class TreePage(NamedTuple):
-    session: SessionRow  # As of the same moment, so the last page's head is among the entries read.
+    thread: Thread  # As of the same moment, so the last page's head is among the entries read.
     joined: bytes
-    diagram: bytes | None  # On the last page.
+    diagram: bytes | None  # Like the summary, on the last page.
+    summary: SummaryRow | None
 
 
 async def session_numbers(db: Database, owner: Owner) -> AsyncIterator[int]:
@@ -42,12 +46,15 @@ async def tree_pages(db: Database, owner: Owner, number: int) -> AsyncIterator[T
     while following is not None:
         await give_way()
         async with db.reading() as tx:
-            session = await find_session(tx, owner, number)
+            thread = await find_thread(tx, owner, number, lock=False)
+            session = thread.session
             span = Span("position", max(following, session.origin), session.end)
             joined, following = await read_span(tx, session, span, ENTRIES_PER_TURN)
+            joined = await fill_in_reply(tx, session, joined)
+            summary = None if following else await find_summary(tx, session)
             sql = "SELECT diagram FROM diagrams WHERE owner = $1 AND session = $2"
             diagram = None if following else await tx.fetch_one(sql, session.owner, number)
-        yield TreePage(session, joined, diagram[0] if diagram else None)
+        yield TreePage(thread, joined, diagram[0] if diagram else None, summary)
 
 
 async def metric_pages(db: Database, owner: Owner, session: SessionRow) -> AsyncIterator[list[Metric]]:

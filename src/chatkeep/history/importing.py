@@ -15,11 +15,14 @@ from msgspec.structs import replace
 from chatkeep.formats.drafts import Draft, is_same_message
 from chatkeep.formats.imports import CheckedSession, check_session
 from chatkeep.history.appending import number_entry
+from chatkeep.history.checkpoints.importing import StateDiffers, import_state, newest_checkpoint_id
+from chatkeep.history.checkpoints.rows import find_thread
 from chatkeep.history.ownership import ensure_owner, select_sessions, session_not_found, set_columns
 from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow, save_branch
 from chatkeep.history.sessions import insert_session
-from chatkeep.history.tree import Node, decode_entry, move_head, select_by_id
+from chatkeep.history.summaries import find_summary, store_summary
+from chatkeep.history.tree import Node, decode_entry, last_living, move_head, select_by_id
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import Conflict, InvalidRequest, LimitExceeded
@@ -27,6 +30,7 @@ from chatkeep.model.transfer import DERIVED_ID_PREFIX, Import, Outcome, Resume
 from chatkeep.storage import Database, Row, Transaction
 
 _MOST_NAMESAKES = 100
+_STATE_DIFFERS = "Its messages were imported, but not its graph's state, which disagrees with what is stored here."
 _encode = msgspec.json.Encoder().encode
 
 
@@ -76,12 +80,13 @@ def _check_all(sessions: list[Raw]) -> list[CheckedSession | Outcome]:
     for raw in sessions:
         try:
             parts.append(part := check_session(raw))
-            items += len(part.drafts) + len(part.given.metrics)
+            items += len(part.drafts) + len(part.given.metrics) + len(part.given.pieces) + len(part.given.checkpoints)
         except InvalidRequest as error:
             parts.append(Outcome("failed", error=error.message))
         if items > limits.ITEMS_PER_IMPORT:
             raise LimitExceeded(
-                f"An import takes up to {limits.ITEMS_PER_IMPORT} entries and metrics. Send them in parts.", "sessions"
+                f"An import takes up to {limits.ITEMS_PER_IMPORT} entries and other records. Send them in parts.",
+                "sessions",
             )
     return parts
 
@@ -132,11 +137,14 @@ class _Batch:
             await self._add_records(session, metrics, diagram)
         elif session is not None:
             state.head = session.head if _head_may_move(session, part, state) else None
+        if session is not None and (given.summary or given.pieces or given.checkpoints):
+            state.has_added = await self._add_summary_and_state(session, part, state) or state.has_added
         state.number = session.number if session else None
+        error = _STATE_DIFFERS if state.state_differs else None
         differing = sum(one.differs for one in known.values())
         if state.is_new:
-            return Outcome("created", session_id, len(new), differing, None, state)
-        return Outcome("updated" if state.has_added else "unchanged", session_id, len(new), differing, None, state)
+            return Outcome("created", session_id, len(new), differing, error, state)
+        return Outcome("updated" if state.has_added else "unchanged", session_id, len(new), differing, error, state)
 
     async def _find(self, part: CheckedSession) -> tuple[str, SessionRow | None, dict[str, _Known]]:
         """The session that is this same chat, or else the first of `id`, `id~2`, `id~3`... that is free."""
@@ -169,6 +177,7 @@ class _Batch:
         await self._flush()
         messages = {draft.entry.id: draft.entry.message for draft in part.drafts}
         named = {part.given.head_id, *(draft.entry.parent_id for draft in part.drafts)}
+        named.add(part.given.summary.through_id if part.given.summary else None)
         named.update(metric.message_id for metric in part.given.metrics)
         ids = [one for one in named.union(messages) if isinstance(one, str)]
         if session.bytes_at_most(len(ids)) > LONG_WORK_BYTES:
@@ -185,7 +194,7 @@ class _Batch:
         }
 
     async def _create(self, part: CheckedSession, session_id: str, owner_id: int) -> SessionRow:
-        session = await insert_session(self._tx, owner_id, replace(part.labels, id=session_id))
+        session = await insert_session(self._tx, owner_id, replace(part.labels, id=session_id), has_own_title=False)
         if part.given.pinned or part.given.archived:
             flags: dict[str, object] = {"pinned": part.given.pinned, "archived": part.given.archived}
             session = await set_columns(self._tx, self._owner, session.number, flags)
@@ -204,7 +213,8 @@ class _Batch:
                 return None
             if message_id in positions:
                 return Node(positions[message_id], message_id)
-            return await self._nearest_living(session, message_id, known[message_id])
+            position, is_deleted, _ = known[message_id]
+            return await last_living(self._tx, session, position) if is_deleted else Node(position, message_id)
 
         head_id = part.given.head_id
         if head_id is UNSET:
@@ -230,21 +240,6 @@ class _Batch:
             await move_head(self._tx, session, await locate(head_id))
         state.head = session.head if head_may_move else None
         await save_branch(self._tx, session)
-
-    async def _nearest_living(self, session: SessionRow, message_id: str, known: _Known) -> Node | None:
-        """A deleted message's children join its parent, also those that arrive later."""
-        position, is_deleted, _ = known
-        while is_deleted:
-            row = await self._tx.fetch_one(
-                "SELECT position, id, role FROM messages WHERE owner = $1 AND position = "
-                "(SELECT parent FROM messages WHERE owner = $1 AND position = $2)",
-                session.owner,
-                position,
-            )
-            if row is None:
-                return None
-            position, message_id, is_deleted = row[0], row[1], row[2] is None
-        return Node(position, message_id)
 
     async def _new_metrics(
         self, part: CheckedSession, session: SessionRow | None, known: dict[str, _Known]
@@ -294,6 +289,25 @@ class _Batch:
             sql = "INSERT INTO diagrams (owner, session, diagram) VALUES ($1, $2, $3)"
             await self._tx.execute(sql, *this, _encode(diagram))
 
+    async def _add_summary_and_state(self, session: SessionRow, part: CheckedSession, state: Resume) -> bool:
+        """Return whether either had anything new."""
+        await self._flush()
+        tx, given, is_dry_run = self._tx, part.given, self._owner_id is None
+        thread = await find_thread(tx, self._owner, session.number, lock=not is_dry_run)
+        # A summary from elsewhere may quote a message that was deleted here.
+        summary = None if thread.edits or await find_summary(tx, session) else given.summary
+        if is_dry_run:
+            newest = await newest_checkpoint_id(tx, thread)
+            return bool(summary) or any(one.id > newest and not one.namespace for one in given.checkpoints)
+        if summary:
+            await store_summary(tx, thread.session, summary, part.summary_time or self._now)
+        if (given.pieces or given.checkpoints) and not state.state_differs:
+            try:
+                return await import_state(tx, thread, given.pieces, given.checkpoints) or bool(summary)
+            except StateDiffers:
+                state.state_differs = True
+        return bool(summary)
+
     async def _flush(self) -> None:
         rows, self._rows = self._rows, []
         if sum(len(row[-1]) for row in rows) > LONG_WORK_BYTES // 4:
@@ -330,6 +344,8 @@ def _check_links(part: CheckedSession, new: list[Draft], known: dict[str, _Known
         seen.add(draft.entry.id)
     if part.given.head_id not in seen:
         raise InvalidRequest("head_id names no entry.")
+    if part.given.summary and part.given.summary.through_id not in seen:
+        raise InvalidRequest("summary.through_id names no entry.")
 
 
 def _head_may_move(session: SessionRow, part: CheckedSession, state: Resume) -> bool:

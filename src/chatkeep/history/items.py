@@ -148,10 +148,12 @@ async def get_item(db: Database, owner: Owner, session_id: str, item_id: str) ->
         return (await _find_item(tx, await find_session(tx, owner, session_id), item_id))[1]
 
 
-async def delete_item(db: Database, owner: Owner, session_id: str, item_id: str) -> Session:
+async def delete_item(
+    db: Database, owner: Owner, session_id: str, item_id: str, idempotency_key: str | None = None
+) -> Session:
     """An entry that holds other items too stays, with its id and its time."""
 
-    async def write(tx: Transaction) -> Session:
+    async def perform(tx: Transaction) -> tuple[Session, Receipt]:
         session = await lock_session(tx, owner, session_id)
         entry, item = await _find_item(tx, session, item_id)
         if len(items_of(entry)) == 1:
@@ -169,9 +171,12 @@ async def delete_item(db: Database, owner: Owner, session_id: str, item_id: str)
                 "Delete the whole message, with DELETE /v1/sessions/{session_id}/messages/{message_id}.",
                 "item_id",
             )
-        return session.public()
+        return session.public(), [session.number]
 
-    return await db.write(write)
+    async def replay(tx: Transaction, receipt: Receipt) -> Session:
+        return (await find_session(tx, owner, receipt[0])).public()
+
+    return await write_once(db, owner, idempotency_key, ("delete item", session_id, item_id), perform, replay)
 
 
 async def _store(tx: Transaction, session: SessionRow, drafts: Sequence[Draft]) -> list[_Placed]:

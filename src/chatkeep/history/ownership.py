@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow, assignments_to
 from chatkeep.history.search.changes import note_new_title
+from chatkeep.model import times
 from chatkeep.model.callers import Owner
-from chatkeep.model.errors import SessionNotFound
+from chatkeep.model.errors import SessionNotFound, Unauthenticated
 from chatkeep.model.names import check_id
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Row, SessionKey, Transaction
 
 # Looked up inside each statement and never cached, so an erased owner is gone for every server at once.
-OWNER_ID = "(SELECT id FROM owners WHERE app = $1 AND name = $2)"
+OWNER_ID = "(SELECT id FROM owners WHERE app = $1 AND user_name = $2)"
 _ROW_WIDTH = len(SessionRow.__struct_fields__)
 
 
@@ -38,6 +39,7 @@ async def find_session_with(
 
 
 async def set_columns(tx: Transaction, owner: Owner, ref: SessionRef, values: dict[str, object]) -> SessionRow:
+    values = values | {"written_at": times.now()}
     assignments = assignments_to(values, 4)
     sql = f"UPDATE sessions SET {assignments} WHERE owner = {OWNER_ID} {_matching(ref)} RETURNING {ROW_COLUMNS}"
     session = _only(await tx.fetch(sql, owner.app, owner.user, ref, *values.values()))
@@ -59,9 +61,12 @@ async def ensure_owner(tx: Transaction, owner: Owner, *, in_turn: bool = False) 
     lock = "FOR NO KEY UPDATE" if in_turn else "FOR KEY SHARE"
     while True:
         row = await tx.fetch_one(
-            f"SELECT id FROM owners WHERE app = $1 AND name = $2 {lock}", owner.app, owner.user
-        ) or await tx.fetch_one(
-            "INSERT INTO owners (app, name) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
+            f"SELECT id FROM owners WHERE app = $1 AND user_name = $2 {lock}", owner.app, owner.user
+        )
+        if row is None and not owner.may_be_new:
+            raise Unauthenticated("This user has been erased.")
+        row = row or await tx.fetch_one(
+            "INSERT INTO owners (app, user_name) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
             owner.app,
             owner.user,
         )

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Raw
 
 from chatkeep.history.ownership import find_session, lock_session
-from chatkeep.history.retries import Receipt, write_once
-from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
+from chatkeep.history.retries import Receipt, change_once, write_once
+from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, note_write, save_columns
 from chatkeep.history.tree import find_message
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
@@ -56,12 +56,7 @@ async def insert_metric(tx: Transaction, session: SessionRow, new: NewMetric) ->
         session.number,
         *values,
     )
-    await tx.apply(
-        "UPDATE sessions SET latest_metric = $3 WHERE owner = $1 AND number = $2",
-        session.owner,
-        session.number,
-        metric_id,
-    )
+    await save_columns(tx, session, ("latest_metric",), (metric_id,))
     return _to_metric((metric_id, *values))
 
 
@@ -82,7 +77,9 @@ async def list_metrics(db: Database, owner: Owner, ref: SessionRef, query: PageQ
     return cut_page([_to_metric(row) for row in rows], count, lambda last: _Cursor(session.number, last.id))
 
 
-async def put_diagram(db: Database, owner: Owner, ref: SessionRef, diagram: Diagram) -> None:
+async def put_diagram(
+    db: Database, owner: Owner, ref: SessionRef, diagram: Diagram, idempotency_key: str | None = None
+) -> None:
     encoded = msgspec.json.encode(diagram)
 
     async def write(tx: Transaction) -> None:
@@ -96,8 +93,9 @@ async def put_diagram(db: Database, owner: Owner, ref: SessionRef, diagram: Diag
             session.number,
             encoded,
         )
+        await note_write(tx, session)
 
-    await db.write(write)
+    await change_once(db, owner, idempotency_key, ("diagram", ref, diagram), write)
 
 
 async def get_diagram(db: Database, owner: Owner, ref: SessionRef) -> Diagram:

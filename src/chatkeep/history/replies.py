@@ -25,7 +25,7 @@ from chatkeep.history.chunks import (
 )
 from chatkeep.history.ownership import find_session, lock_session
 from chatkeep.history.retries import Receipt, write_once
-from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow, save_branch
+from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow, note_write, save_branch
 from chatkeep.history.tree import decode_entry, fetch_entries, find_message, replace_message
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
@@ -189,6 +189,7 @@ async def store_chunks(tx: Transaction, session: SessionRow, reply: ReplyRow, ch
         reply.size,
         times.from_now(timedelta(seconds=reply.lease_seconds)),
     )
+    await note_write(tx, session)
     return reply.deltas
 
 

@@ -14,6 +14,7 @@ from chatkeep.model.errors import Gone, IdempotencyConflict, NotFound
 from chatkeep.model.names import check_id
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Row, Transaction
+from chatkeep.storage.database import Write
 
 T = TypeVar("T")
 
@@ -64,11 +65,40 @@ async def write_once(
     return await db.write(write, session_key(owner, within))
 
 
+async def change_once(
+    db: Database, owner: Owner, key: str | None, request: object, change: Write[T], within: SessionRef | None = None
+) -> T:
+    """For a write whose result is plain JSON without a caller's text, and so can be its own receipt."""
+
+    async def perform(tx: Transaction) -> tuple[T, Receipt]:
+        result = await change(tx)
+        return result, [result]
+
+    async def replay(tx: Transaction, receipt: Receipt) -> T:
+        result: T = receipt[0]
+        return result
+
+    return await write_once(db, owner, key, request, perform, replay, within=within)
+
+
+async def claim_erasure(tx: Transaction, owner: Owner, key: str) -> bool:
+    """False: this is a repeat. The record belongs to no owner, since theirs go with them."""
+    check_id(key, "Idempotency-Key")
+    return bool(
+        await tx.execute(
+            "INSERT INTO retries (owner, key_hash, request_hash, created_at) VALUES (0, $1, $1, $2) "
+            "ON CONFLICT DO NOTHING",
+            _digest(msgspec.json.encode([owner.app, owner.user, key])),
+            times.now(),
+        )
+    )
+
+
 async def _claim(tx: Transaction, this_key: _Key, request_hash: bytes) -> Row | None:
     """Return the key of the claimed row. A second request waits here until the first commits or fails."""
     return await tx.fetch_one(
         "INSERT INTO retries (owner, key_hash, request_hash, created_at) "
-        "SELECT id, $3, $4, $5 FROM owners WHERE app = $1 AND name = $2 "
+        "SELECT id, $3, $4, $5 FROM owners WHERE app = $1 AND user_name = $2 "
         "ON CONFLICT (owner, key_hash) DO UPDATE "
         "SET request_hash = excluded.request_hash, created_at = excluded.created_at "
         "WHERE retries.created_at < $6 RETURNING owner, key_hash",

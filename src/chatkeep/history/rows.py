@@ -2,18 +2,21 @@
 
 import functools
 from collections.abc import Iterable
+from datetime import timedelta
 from operator import attrgetter
 
 import msgspec
 from msgspec import Struct
 
-from chatkeep.model import limits
+from chatkeep.model import limits, times
 from chatkeep.model.sessions import DEFAULT_TITLE, Session
 from chatkeep.storage import Row, Transaction
 
 POSITIONS_PER_SESSION = limits.MESSAGES_PER_SESSION + 1
 # Work on fewer bytes than this takes about a millisecond, too little to be worth a thread.
 LONG_WORK_BYTES = limits.MIB
+# How far `written_at` may lag, so that a burst of writes need not update the row for it alone.
+WRITE_TIME_SLACK = timedelta(seconds=1)
 
 _decode_metadata = msgspec.json.Decoder(dict[str, str]).decode
 
@@ -36,7 +39,7 @@ class SessionRow(Struct, gc=False):
     updated_at: str
     owner: int
     head: int | None
-    shown: int | None
+    preview_position: int | None
     last_seq: int
     written_bytes: int
     largest_entry: int
@@ -46,6 +49,9 @@ class SessionRow(Struct, gc=False):
     reply: int | None
     has_other_formats: bool
     has_checkpoints: bool
+    has_batches: bool
+    has_own_title: bool
+    written_at: str
 
     @property
     def origin(self) -> int:
@@ -106,7 +112,7 @@ def encode_metadata(metadata: dict[str, str] | None) -> str:
 
 # The columns that follow from a session's messages.
 BRANCH_COLUMNS = (
-    *("head", "head_id", "shown", "preview", "message_count", "last_seq", "written_bytes", "largest_entry"),
+    *("head", "head_id", "preview_position", "preview", "message_count", "last_seq", "written_bytes", "largest_entry"),
     *("updated_at", "has_other_formats", "reply"),
 )
 branch_of = attrgetter(*BRANCH_COLUMNS)
@@ -117,12 +123,19 @@ async def save_branch(tx: Transaction, session: SessionRow) -> None:
 
 
 async def save_columns(tx: Transaction, session: SessionRow, names: tuple[str, ...], values: Row) -> None:
-    await tx.apply(_update_sql(names), session.owner, session.number, *values)
+    session.written_at = times.now()
+    await tx.apply(_update_sql(names), session.owner, session.number, session.written_at, *values)
+
+
+async def note_write(tx: Transaction, session: SessionRow) -> None:
+    """For a write that saves no column of the session's row. Retention counts from it."""
+    if session.written_at < times.from_now(-WRITE_TIME_SLACK):
+        await save_columns(tx, session, (), ())
 
 
 @functools.cache
 def _update_sql(names: tuple[str, ...]) -> str:
-    return f"UPDATE sessions SET {assignments_to(names, 3)} WHERE owner = $1 AND number = $2"
+    return f"UPDATE sessions SET {assignments_to(('written_at', *names), 3)} WHERE owner = $1 AND number = $2"
 
 
 def assignments_to(names: Iterable[str], first_parameter: int) -> str:

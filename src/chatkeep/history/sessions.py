@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from chatkeep.formats.drafts import to_draft
 from chatkeep.history.appending import extend_branch, read_drafts
+from chatkeep.history.checkpoints.forking import carry_state
+from chatkeep.history.checkpoints.rows import find_thread
 from chatkeep.history.chunks import as_copied
-from chatkeep.history.ownership import ensure_owner, find_session, lock_session, session_key, set_columns
+from chatkeep.history.ownership import ensure_owner, find_session, lock_session, set_columns
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow, encode_metadata, save_branch
@@ -70,10 +72,11 @@ async def create_session(
 async def fork_session(
     db: Database, owner: Owner, ref: SessionRef, request: Fork, idempotency_key: str | None = None
 ) -> Session:
-    """Copy a branch into a new session, which then owes nothing to the old one."""
+    """Copy a branch, and a graph's state as of its end, into a new session, which then owes nothing to the old one."""
 
     async def fill(tx: Transaction, owner_id: int) -> SessionRow:
-        source = await lock_session(tx, owner, ref)
+        thread = await find_thread(tx, owner, ref, lock=True)
+        source = thread.session
         prepare_to_walk(tx, source)
         tip = source.head
         if request.message_id is not None:
@@ -84,36 +87,49 @@ async def fork_session(
             tx,
             owner_id,
             NewSession(request.id, request.title or source.title, labels.project, labels.agent_type, labels.metadata),
+            has_own_title=bool(request.title or source.has_own_title),
         )
+        seqs: dict[int, int] = {}
         span = Span("place", source.origin, branch.fork, branch.detour)
         following: int | None = source.origin
         while following is not None:
             joined, following = await read_span(tx, source, span.within(following, source.end), limits.PAGE_ITEMS)
             entries = [await as_copied(tx, source, entry) for entry in decode_entries(joined)]
+            if source.has_checkpoints:
+                seqs |= {entry.seq: seq for seq, entry in enumerate(entries, fork.last_seq + 1)}
             await extend_branch(tx, fork, [to_draft(entry) for entry in entries], "", {})
         await save_branch(tx, fork)
+        if source.has_checkpoints:
+            await carry_state(tx, thread, fork, seqs)
         return fork
 
     session = await make_session_once(db, owner, idempotency_key, ("fork", ref, request), fill)
     return replace(session, title=request.title or session.title)
 
 
-async def update_session(db: Database, owner: Owner, ref: SessionRef, changes: SessionChanges) -> Session:
+async def update_session(
+    db: Database, owner: Owner, ref: SessionRef, changes: SessionChanges, idempotency_key: str | None = None
+) -> Session:
     """Changes no timestamp, so a session keeps its place in lists."""
     columns = {name: value for name, value in msgspec.structs.asdict(changes).items() if value is not UNSET}
     columns.pop("head_id", None)
     if changes.metadata is not UNSET:
         columns["metadata"] = encode_metadata(changes.metadata)
+    if changes.title is not UNSET:
+        columns["has_own_title"] = True
 
-    async def write(tx: Transaction) -> Session:
+    async def perform(tx: Transaction) -> tuple[Session, Receipt]:
         session = await (set_columns(tx, owner, ref, columns) if columns else lock_session(tx, owner, ref))
         if changes.head_id is not UNSET:
             head = await find_message(tx, session, changes.head_id, "head_id") if changes.head_id else None
             await move_head(tx, session, head)
             await save_branch(tx, session)
-        return session.public()
+        return session.public(), [session.number]
 
-    return await db.write(write, session_key(owner, ref))
+    async def replay(tx: Transaction, receipt: Receipt) -> Session:
+        return (await find_session(tx, owner, receipt[0])).public()
+
+    return await write_once(db, owner, idempotency_key, ("update", ref, changes), perform, replay, within=ref)
 
 
 async def lock_or_create_session(tx: Transaction, owner: Owner, request: NewSession) -> SessionRow:
@@ -125,11 +141,15 @@ async def lock_or_create_session(tx: Transaction, owner: Owner, request: NewSess
             return await insert_session(tx, await ensure_owner(tx, owner), request)
 
 
-async def insert_session(tx: Transaction, owner_id: int, request: NewSession) -> SessionRow:
+async def insert_session(
+    tx: Transaction, owner_id: int, request: NewSession, *, has_own_title: bool = True
+) -> SessionRow:
+    """Without `has_own_title`, the title was copied from elsewhere, and may quote the first message."""
+    now = times.now()
     row = await tx.fetch_one(
         "INSERT INTO sessions (owner, id, title, project, agent_type, metadata, created_at, updated_at, "
-        "pinned, archived, message_count, last_seq, written_bytes, largest_entry) "
-        "VALUES ($1, $2, $3, $4, $5, $6, $7, $7, FALSE, FALSE, 0, 0, 0, 0) "
+        "has_own_title, written_at, pinned, archived, message_count, last_seq, written_bytes, largest_entry) "
+        "VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9, FALSE, FALSE, 0, 0, 0, 0) "
         f"ON CONFLICT DO NOTHING RETURNING {ROW_COLUMNS}",
         owner_id,
         request.id or new_id("sess"),
@@ -137,7 +157,9 @@ async def insert_session(tx: Transaction, owner_id: int, request: NewSession) ->
         request.project,
         request.agent_type or DEFAULT_AGENT_TYPE,
         encode_metadata(request.metadata),
-        times.to_stamp(request.created_at, "created_at") if request.created_at else times.now(),
+        times.to_stamp(request.created_at, "created_at") if request.created_at else now,
+        has_own_title and request.title is not None,
+        now,
     )
     if row is None:
         raise Conflict("This user already has a session with this id. Append to it, or choose another id.", "id")
@@ -154,14 +176,14 @@ async def make_session_once(
     async def perform(tx: Transaction) -> tuple[Session, Receipt]:
         owner_id = await ensure_owner(tx, owner)
         made = await fill(tx, owner_id)
-        return made.public(), [made.number, made.head, made.shown, made.message_count, made.updated_at]
+        return made.public(), [made.number, made.head, made.preview_position, made.message_count, made.updated_at]
 
     async def replay(tx: Transaction, receipt: Receipt) -> Session:
-        number, head, shown, message_count, updated_at = receipt
+        number, head, preview_position, message_count, updated_at = receipt
         session = await find_session(tx, owner, number)
         session.head_id = session.preview = None
         if head:
-            tip, newest = map(decode_entry, await fetch_entries(tx, session, [head, shown or head]))
+            tip, newest = map(decode_entry, await fetch_entries(tx, session, [head, preview_position or head]))
             session.head_id, session.preview = tip.id, to_draft(newest).preview
         return replace(
             session.public(),

@@ -6,7 +6,8 @@ from msgspec import Raw
 
 from chatkeep.formats.drafts import check_message_size
 from chatkeep.history.ownership import find_session, lock_session
-from chatkeep.history.rows import SessionRow
+from chatkeep.history.retries import change_once
+from chatkeep.history.rows import SessionRow, note_write
 from chatkeep.history.tree import Branch, find_message, prepare_to_walk, trace_branch
 from chatkeep.model.callers import Owner
 from chatkeep.model.context import NewSummary, Summary
@@ -26,26 +27,32 @@ class SummaryRow(NamedTuple):
     content: bytes
 
 
-async def put_summary(db: Database, owner: Owner, ref: SessionRef, new: NewSummary) -> Summary:
-    content = new.content.encode()
-    check_message_size(Raw(content), "content")
+async def put_summary(
+    db: Database, owner: Owner, ref: SessionRef, new: NewSummary, idempotency_key: str | None = None
+) -> Summary:
+    check_message_size(Raw(new.content.encode()), "content")
 
-    async def write(tx: Transaction) -> Summary:
-        session = await lock_session(tx, owner, ref)
-        prepare_to_walk(tx, session)
-        through = (await find_message(tx, session, new.through_id, "through_id")).position
-        covers = await count_entries(tx, session, await trace_branch(tx, session, through))
-        row = SummaryRow(through, new.through_id, covers, now(), content)
-        await _remove(tx, session)
-        await tx.apply(
-            f"INSERT INTO summaries (owner, session, {', '.join(row._fields)}) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-            session.owner,
-            session.number,
-            *row,
-        )
-        return Summary(new.content, new.through_id, row.created_at)
+    async def write(tx: Transaction) -> str:
+        created_at = now()
+        await store_summary(tx, await lock_session(tx, owner, ref), new, created_at)
+        return created_at
 
-    return await db.write(write)
+    created_at = await change_once(db, owner, idempotency_key, ("summary", ref, new), write)
+    return Summary(new.content, new.through_id, created_at)
+
+
+async def store_summary(tx: Transaction, session: SessionRow, new: NewSummary, created_at: str) -> None:
+    prepare_to_walk(tx, session)
+    through = (await find_message(tx, session, new.through_id, "through_id")).position
+    covers = await count_entries(tx, session, await trace_branch(tx, session, through))
+    row = SummaryRow(through, new.through_id, covers, created_at, new.content.encode())
+    await remove_summary(tx, session)
+    await tx.apply(
+        f"INSERT INTO summaries (owner, session, {', '.join(row._fields)}) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        session.owner,
+        session.number,
+        *row,
+    )
 
 
 async def get_summary(db: Database, owner: Owner, ref: SessionRef) -> Summary:
@@ -56,13 +63,13 @@ async def get_summary(db: Database, owner: Owner, ref: SessionRef) -> Summary:
     return Summary(row.content.decode(), row.through_id, row.created_at)
 
 
-async def delete_summary(db: Database, owner: Owner, ref: SessionRef) -> bool:
+async def delete_summary(db: Database, owner: Owner, ref: SessionRef, idempotency_key: str | None = None) -> bool:
     """Return whether there was one."""
 
     async def write(tx: Transaction) -> bool:
-        return await _remove(tx, await lock_session(tx, owner, ref))
+        return await remove_summary(tx, await lock_session(tx, owner, ref))
 
-    return await db.write(write)
+    return await change_once(db, owner, idempotency_key, ("delete summary", ref), write)
 
 
 async def find_summary(tx: Transaction, session: SessionRow) -> SummaryRow | None:
@@ -78,7 +85,7 @@ async def forget_summary_of(tx: Transaction, session: SessionRow, position: int)
         and position <= row[0]
         and await is_on_branch(tx, session, position, await trace_branch(tx, session, row[0]))
     ):
-        await _remove(tx, session)
+        await remove_summary(tx, session)
 
 
 async def is_on_branch(tx: Transaction, session: SessionRow, position: int, branch: Branch) -> bool:
@@ -98,5 +105,6 @@ async def count_entries(tx: Transaction, session: SessionRow, branch: Branch) ->
     return session.message_count - int(past_fork) + len(branch.detour)
 
 
-async def _remove(tx: Transaction, session: SessionRow) -> bool:
+async def remove_summary(tx: Transaction, session: SessionRow) -> bool:
+    await note_write(tx, session)
     return await tx.execute(f"DELETE {_OF_SESSION}", session.owner, session.number) > 0

@@ -12,6 +12,7 @@ from chatkeep.formats.drafts import Draft
 from chatkeep.formats.transcript import parse_turns, preview_of
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.history.search.changes import note_changed_message
+from chatkeep.history.titles import forget_title_of
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import NotFound
 from chatkeep.storage import Row, Transaction
@@ -104,6 +105,17 @@ async def trace_branch(tx: Transaction, session: SessionRow, tip: int | None) ->
     return Branch(fork or session.origin, [position for position, place in rows if place is None])
 
 
+async def last_living(tx: Transaction, session: SessionRow, position: int) -> Node | None:
+    """The message at `position` or, since a deleted one's children join its parent, the nearest above it."""
+    return await tip_of(tx, session, await trace_branch(tx, session, position))
+
+
+async def tip_of(tx: Transaction, session: SessionRow, branch: Branch) -> Node | None:
+    tip = branch.detour[-1] if branch.detour else branch.fork
+    row = await tx.fetch_one("SELECT id FROM messages WHERE owner = $1 AND position = $2", session.owner, tip)
+    return Node(tip, row[0]) if row else None
+
+
 async def move_head(tx: Transaction, session: SessionRow, target: Node | None) -> None:
     """Make the branch that ends at `target` current. The caller saves `session`."""
     tip = target.position if target else None
@@ -130,6 +142,7 @@ async def move_head(tx: Transaction, session: SessionRow, target: Node | None) -
 async def replace_message(tx: Transaction, session: SessionRow, position: int, stored: bytes, draft: Draft) -> None:
     """Put the draft, which has the same id, place and time, where the entry `stored` is. The caller saves `session`."""
     entry = msgspec.json.encode(draft.entry)
+    await forget_title_of(tx, session, position)
     await tx.apply(
         "UPDATE messages SET role = $3, entry = $4 WHERE owner = $1 AND position = $2",
         session.owner,
@@ -141,7 +154,7 @@ async def replace_message(tx: Transaction, session: SessionRow, position: int, s
     session.written_bytes += max(0, len(entry) - len(stored))
     session.largest_entry = max(session.largest_entry, len(entry))
     session.has_other_formats = session.has_other_formats or draft.entry.format != "chat"
-    if position >= (session.shown or 0):
+    if position >= (session.preview_position or 0):
         await refresh_preview(tx, session)
 
 
@@ -153,5 +166,5 @@ async def refresh_preview(tx: Transaction, session: SessionRow) -> None:
         session.origin,
         session.end,
     )
-    session.shown = row[0] if row else None
+    session.preview_position = row[0] if row else None
     session.preview = preview_of(parse_turns(row[1])[0].message) if row else None

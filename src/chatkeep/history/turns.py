@@ -18,6 +18,7 @@ from chatkeep.history.replies import end_reply, entry_at, make_way, open_reply, 
 from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import SessionRow
 from chatkeep.history.sessions import insert_session, lock_or_create_session
+from chatkeep.history.titles import has_copied_title, title_from
 from chatkeep.history.tree import Node, move_head
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
@@ -29,7 +30,6 @@ from chatkeep.model.sessions import NewSession
 from chatkeep.storage import Database, Transaction
 
 LEASE_SECONDS = 10
-_TITLE_CHARACTERS = 60
 
 
 class Question(Struct):
@@ -64,7 +64,7 @@ async def begin_turn(
             await move_head(tx, session, await _last_prompt(tx, session))
         elif question.results:
             await _check_results(tx, session, question)
-        elif session.title is None and not session.last_seq and (title := _title_of(question.drafts[0])):
+        elif session.title is None and not session.last_seq and (title := title_from(question.drafts[0].preview)):
             await set_columns(tx, owner, session.number, {"title": title})
         await extend_branch(tx, session, question.drafts, times.now(), {})
         entry = await open_reply(tx, session, NewReply(LEASE_SECONDS), is_turn=True)
@@ -116,14 +116,16 @@ async def end_turn(
 
 
 async def reset_session(db: Database, owner: Owner, session_id: str, key: str | None) -> None:
-    """Swap the session for an empty one. Its title goes too, since that quotes its first message."""
+    """Swap the session for an empty one with its labels, less a title that quotes its first message."""
 
     async def perform(tx: Transaction) -> tuple[Purge | None, Receipt]:
         owner_id = await ensure_owner(tx, owner)
         with contextlib.suppress(SessionNotFound):
             session = await lock_session(tx, owner, session_id)
+            title = None if await has_copied_title(tx, session) else session.title
             old, purge = session.public(), await drop_session(tx, session)
-            await insert_session(tx, owner_id, NewSession(old.id, None, old.project, old.agent_type, old.metadata))
+            await insert_session(tx, owner_id, NewSession(old.id, title, old.project, old.agent_type, old.metadata))
+            await set_columns(tx, owner, old.id, {"pinned": old.pinned, "archived": old.archived})
             return purge, []
         return None, []
 
@@ -192,7 +194,3 @@ async def _open_calls(tx: Transaction, session: SessionRow) -> list[str | None]:
             return [call.id for call in turn.message.tool_calls or () if call.id not in answered]
         answered.add(answered_call_id(turn.message))
     return []
-
-
-def _title_of(first: Draft) -> str:
-    return " ".join((first.preview or "").split())[:_TITLE_CHARACTERS].rstrip()

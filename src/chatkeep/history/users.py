@@ -39,7 +39,8 @@ async def list_users(db: Database, app: str, query: UserQuery) -> Page[User]:
     async with db.reading() as tx:
         tx.expect_long_work()
         rows = await tx.fetch(
-            f"SELECT id, app, name FROM owners WHERE app = $1 AND name > $2 {owns_session} ORDER BY name LIMIT $3",
+            f"SELECT id, app, user_name FROM owners WHERE app = $1 AND user_name > $2 {owns_session} "
+            "ORDER BY user_name LIMIT $3",
             *args,
         )
     return cut_page([User(*row) for row in rows], query.limit, lambda last: _Cursor(last.user))
@@ -53,4 +54,4 @@ async def find_owner_id(db: Database, owner: Owner) -> int | None:
 
 async def apps_of_user(db: Database, user: str) -> list[str]:
     check_name(user, "user")
-    return [app for (app,) in await db.fetch("SELECT app FROM owners WHERE name = $1 ORDER BY app", user)]
+    return [app for (app,) in await db.fetch("SELECT app FROM owners WHERE user_name = $1 ORDER BY app", user)]

@@ -74,6 +74,16 @@ def is_message(value: object) -> bool:
     return isinstance(value, lc.BaseMessage)
 
 
+def answered_call(message: Any) -> object:
+    return message.get("tool_call_id") if isinstance(message, dict) else getattr(message, "tool_call_id", None)
+
+
+def call_ids(message: Any) -> set[object]:
+    fields = message if isinstance(message, dict) else vars(message)
+    calls = [*(fields.get("tool_calls") or ()), *(fields.get("invalid_tool_calls") or ())]
+    return {call.get("id") for call in calls if isinstance(call, dict)}
+
+
 def expand_shorthand(message: Any) -> lc.BaseMessage | None:
     """The message that `add_messages` will make of a plain input dict, so that the two share one piece."""
     if type(message) is not dict or message.keys() != {"role", "content", "id"}:

@@ -18,6 +18,7 @@ from langgraph.types import Send
 from msgspec import Raw
 
 from chatkeep.langgraph import messages
+from chatkeep.langgraph.filling import load_filled
 from chatkeep.langgraph.messages import is_message
 from chatkeep.langgraph.recipes import Recipe, make
 from chatkeep.model.checkpoints import FIRST_PROVISIONAL, Hole, NewPiece, Value, from_runs, to_runs
@@ -33,17 +34,21 @@ _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 class Packer:
     """Packs the values of one request, and gathers the pieces that the thread is not known to have."""
 
-    def __init__(self, serde: SerializerProtocol, known: Known) -> None:
+    def __init__(self, serde: SerializerProtocol, known: Known, cuts_messages: bool) -> None:
         self.pieces: list[NewPiece] = []
         self.provisional: Known = {}
         self._serde = serde
         self._known = known
         self._holes: list[Hole] = []
         self._is_input = False
+        self._cuts_messages = cuts_messages
+        self._keeps_lengths = False
 
     def pack(self, value: Any, *, is_input: bool) -> Value:
         self._holes, self._is_input = [], is_input
-        value_type, data = self._serde.dumps_typed(self._hollow(value, [], in_model=False))
+        value_type, data = self._serde.dumps_typed(
+            self._hollow(value, [], in_model=False) if self._cuts_messages else value
+        )
         if len(data) <= _LARGEST_INLINE_BYTES:
             return Value(value_type, bytes(data), self._holes)
         digest = hashlib.sha256(data).hexdigest()[:32]
@@ -69,7 +74,7 @@ class Packer:
             changes = self._hollow_members(value.items(), path, in_model)
             return value | changes if changes else value
         if isinstance(value, pydantic.BaseModel):
-            return value.model_copy(update=changes) if (changes := self._hollow_members(value, path, True)) else value
+            return self._hollow_model(value, path)
         if isinstance(value, tuple) and hasattr(value, "_asdict"):
             lists = [(name, item) for name, item in value._asdict().items() if type(item) in (list, dict)]
             return value._replace(**self._hollow_members(lists, path, in_model))  # type: ignore[attr-defined]
@@ -80,6 +85,13 @@ class Packer:
                 for name, hollow in changes.items():
                     object.__setattr__(value, name, hollow)
         return value
+
+    def _hollow_model(self, model: pydantic.BaseModel, path: Path) -> pydantic.BaseModel:
+        # Computed fields are worked out as it is stored, and may look at its last message.
+        outer, self._keeps_lengths = self._keeps_lengths, self._keeps_lengths or bool(type(model).model_computed_fields)
+        changes = self._hollow_members(model, path, True)
+        self._keeps_lengths = outer
+        return model.model_copy(update=changes) if changes else model
 
     def _hollow_members(self, members: Iterable[tuple[Any, Any]], path: Path, in_model: bool) -> dict[Any, Any]:
         """Those that held messages."""
@@ -95,6 +107,9 @@ class Packer:
         kinds = set(map(type, items))
         if kinds <= _SCALARS:
             return items
+        if self._keeps_lengths:
+            blanks = self._hollow_members(enumerate(items), path, in_model)
+            return [blanks.get(place, item) for place, item in enumerate(items)] if blanks else items
         if kinds <= messages.PLAIN_CLASSES:
             self._cut(list(items), path, 0)
             return []
@@ -142,10 +157,15 @@ class Packer:
 class Unpacker:
     """Unpacks the values of one answer, and notes which pieces the thread has."""
 
-    def __init__(self, serde: SerializerProtocol, recipes: dict[int, Recipe], made: dict[int, Any]) -> None:
+    def __init__(
+        self, serde: SerializerProtocol, recipes: dict[int, Recipe], made: dict[int, Any], has_deleted: bool
+    ) -> None:
         self._serde = serde
         self._recipes = recipes
         self._unused = made
+        self._has_deleted = has_deleted
+        # By channel, the calls of the last message so far, and whether a deleted message has come since.
+        self._endings: dict[str, tuple[set[object], bool]] = {}
         self.known: Known = dict(zip(map(attrgetter("key"), recipes.values()), recipes, strict=True))
         self._has_keyless = self.known.pop(None, None) is not None
 
@@ -155,26 +175,16 @@ class Unpacker:
             return self._unused.pop(number)
         return make(self._recipes[number], self._serde) if number in self._recipes else None
 
-    def unpack(self, packed: Value) -> Any:
+    def unpack(self, packed: Value, channel: str = "") -> Any:
+        """A channel's values are to be unpacked oldest first."""
         data = packed.data
         if packed.blob:
             data = zlib.decompress(base64.b64decode(self._take(packed.blob)))
             self.known[hashlib.sha256(data).hexdigest()[:32]] = packed.blob
-        top = [self._serde.loads_typed((packed.type, data))]
-        # Paths count places in the hollow lists, so all are followed before any list is filled.
-        targets = [_follow(top, [0, *hole.path][: None if hole.index is not None else -1]) for hole in packed.holes]
-        for hole, target in sorted(zip(packed.holes, targets, strict=True), key=lambda pair: -(pair[0].index or 0)):
-            found = self._messages_of(hole)
-            if hole.index is not None and type(target) is deque:
-                for place, message in enumerate(found, hole.index):
-                    target.insert(place, message)
-            elif hole.index is not None:
-                target[hole.index : hole.index] = found
-            elif found:  # In place of a deleted message stays an empty list, which reducers take for no update.
-                _put(target, hole.path[-1] if hole.path else 0, found[0])
-        return top[0]
+        fillings = [(hole, self._messages_of(hole, channel)) for hole in packed.holes]
+        return load_filled(self._serde, packed.type, data, fillings)
 
-    def _messages_of(self, hole: Hole) -> list[Any]:
+    def _messages_of(self, hole: Hole, channel: str) -> list[Any]:
         numbers = from_runs(hole.runs)
         found = list(map(self._take, numbers))
         if self._has_keyless:
@@ -186,7 +196,22 @@ class Unpacker:
         for place, role in hole.roles.items():
             if 0 <= place < len(found) and (message := found[place]) is not None:
                 found[place] = {"role": role, "content": message.content, "id": message.id}
-        return [message for message in found if message is not None]
+        return self._without_deleted(found, channel) if self._has_deleted else found
+
+    def _without_deleted(self, found: list[Any], channel: str) -> list[Any]:
+        """The results of a deleted message's calls go with it, since providers refuse a result with no call."""
+        calls, follows_deleted = self._endings.get(channel, (set(), False))
+        kept = []
+        for message in found:
+            if message is None:
+                follows_deleted = True
+            elif (call_id := messages.answered_call(message)) is None:
+                calls, follows_deleted = messages.call_ids(message), False
+                kept.append(message)
+            elif call_id in calls or not follows_deleted:
+                kept.append(message)
+        self._endings[channel] = calls, follows_deleted
+        return kept
 
 
 def _key_of(message_id: object, content: bytes, repeats: Counter[Hashable]) -> tuple[Hashable, int]:
@@ -196,22 +221,3 @@ def _key_of(message_id: object, content: bytes, repeats: Counter[Hashable]) -> t
     occurrence = repeats[content]
     repeats[content] += 1
     return (occurrence, hash(content)), occurrence
-
-
-def _follow(value: Any, path: Sequence[Any]) -> Any:
-    for step in path:
-        value = value[step] if isinstance(value, dict | list | deque) else getattr(value, _public(step))
-    return value
-
-
-def _put(target: Any, step: Any, message: Any) -> None:
-    if isinstance(target, dict | list):
-        target[step] = message
-    else:
-        object.__setattr__(target, _public(step), message)
-
-
-def _public(step: str | int) -> str:
-    if not isinstance(step, str) or step.startswith("_"):
-        raise ValueError("A stored value has a path that Chatkeep would not have written.")
-    return step

@@ -76,7 +76,7 @@ class Recall:
         messages.update(zip(numbers, made, strict=True))
         recalled |= _only(sent, needed & sent.keys())
         self._remember(key, _memory_of(loaded, needed, recalled))
-        return loaded, Unpacker(serde, recalled, messages)
+        return loaded, Unpacker(serde, recalled, messages, has_deleted=len(recalled) < len(needed))
 
     def _remember(self, key: Hashable, memory: _Memory) -> None:
         with self._lock:

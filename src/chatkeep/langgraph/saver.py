@@ -26,10 +26,10 @@ from chatkeep.client.blocking import Chatkeep
 from chatkeep.client.caller import Caller
 from chatkeep.client.requests import encode_body
 from chatkeep.langgraph import moving
-from chatkeep.langgraph.metadata import metadata_to_keep
+from chatkeep.langgraph.metadata import is_secret, metadata_to_keep
 from chatkeep.langgraph.packing import Packer, Unpacker
 from chatkeep.langgraph.recall import Recall
-from chatkeep.langgraph.serializer import DataOnlySerializer
+from chatkeep.langgraph.serializer import DataOnlySerializer, hides_text
 from chatkeep.langgraph.threads import Start, Threads
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.checkpoints import (
@@ -53,7 +53,8 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
     """A checkpointer for sync and async graphs, on either kind of `keep`.
 
     The owner of a thread is `user`, or else each run's `configurable["user_id"]`. The channel `messages_key`
-    feeds the session's transcript. Of `configurable`, only ids and the names in `keep_configurable` are stored.
+    feeds the session's transcript. What looks secret in a config is stored only if `keep_configurable` names it.
+    With a `serde` that encrypts, messages are encrypted like all else, and there is no transcript.
     """
 
     def __init__(
@@ -70,9 +71,10 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         self.user = user
         self._keep = keep
         self._app = app
-        self._messages_key = messages_key
+        is_encrypted = hides_text(self.serde)
+        self._messages_key = None if is_encrypted else messages_key
         self._keep_configurable = keep_configurable
-        self._threads = Threads()
+        self._threads = Threads(cuts_messages=not is_encrypted)
         self._recall = Recall()
 
     def for_user(self, user: str) -> Self:
@@ -98,13 +100,16 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         loaded, unpacker = answer
         found = None
         if stored := loaded.checkpoint:
-            values = {channel: unpacker.unpack(value) for channel, value in stored.state.values.items()}
+            values = {channel: unpacker.unpack(value, channel) for channel, value in stored.state.values.items()}
             found = CheckpointTuple(
                 _config_of(caller, thread_id, namespace, stored.id),
                 cast(Checkpoint, {**unpacker.unpack(stored.state.frame), "id": stored.id, "channel_values": values}),
                 unpacker.unpack(stored.state.metadata),
                 _config_of(caller, thread_id, namespace, stored.parent_id) if stored.parent_id else None,
-                [(write.task_id, write.channel, unpacker.unpack(write.value)) for write in stored.writes],
+                [
+                    (write.task_id, write.channel, unpacker.unpack(write.value, write.channel))
+                    for write in stored.writes
+                ],
             )
         if starts_run or not self._threads.knows((caller.user, thread_id), loaded.epoch):
             self._threads.learn((caller.user, thread_id), loaded.epoch, unpacker.known, afresh=True)
@@ -118,6 +123,10 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
+        for name, value in (filter or {}).items():
+            if name not in self._keep_configurable and is_secret(name, value):
+                problem = f"{name!r} looks secret, so no checkpoint has it. Name it in keep_configurable to store it."
+                raise InvalidRequest(problem, "filter")
         wanted = config.get("configurable", {}) if config else {}
         caller = self._caller({"user_id": (filter or {}).get("user_id"), **wanted})
         query = {
@@ -178,10 +187,10 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
             loaded, unpacker = answer
             for ancestor in reversed(loaded.ancestors):
                 for channel, seed in ancestor.values.items():
-                    histories[channel]["seed"] = unpacker.unpack(seed)
+                    histories[channel]["seed"] = unpacker.unpack(seed, channel)
                 for write in ancestor.writes:
                     histories[write.channel]["writes"].append(
-                        (write.task_id, write.channel, unpacker.unpack(write.value))
+                        (write.task_id, write.channel, unpacker.unpack(write.value, write.channel))
                     )
             caller, thread_id, _ = self._locate(config)
             self._threads.learn((caller.user, thread_id), loaded.epoch, unpacker.known)
@@ -289,7 +298,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         is_moved: bool,
     ) -> RunnableConfig:
         caller, thread_id, namespace = self._locate(config)
-        kept = metadata_to_keep(config, metadata, self._keep_configurable, is_moved)
+        kept = metadata_to_keep(config, metadata, self._keep_configurable)
         parent_id = config["configurable"].get("checkpoint_id") or None
         is_first = parent_id is None or metadata.get("step", 0) < 0
         run_id = kept.get("run_id") or config["configurable"].get("run_id") or config.get("run_id")

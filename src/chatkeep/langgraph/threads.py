@@ -50,7 +50,8 @@ class Run:
 class Threads:
     """Forgetting costs only time: the store recognises a piece that it is sent again."""
 
-    def __init__(self) -> None:
+    def __init__(self, cuts_messages: bool) -> None:
+        self._cuts_messages = cuts_messages
         self._lock = threading.Lock()
         self._epochs: OrderedDict[ThreadKey, Epoch] = OrderedDict()
         self._known: OrderedDict[tuple[ThreadKey, Epoch], Known] = OrderedDict()
@@ -106,7 +107,7 @@ class Threads:
         run = self._find_run(thread, run_key)
         while not run.is_dropped:
             epoch = self._epoch_for(thread, run)
-            packer = Packer(serde, self._known.get((thread, epoch), {}) if epoch else {})
+            packer = Packer(serde, self._known.get((thread, epoch), {}) if epoch else {}, self._cuts_messages)
             update = build(packer, run.start if run.start and run.start.epoch == epoch else None)
             update.epoch, update.pieces = epoch, _first_batch(packer.pieces)
             update.opening = None if epoch else run.opening
@@ -148,7 +149,8 @@ class Threads:
 async def _send(caller: Caller, thread_id: str, update: CheckpointUpdate) -> Numbered:
     body = msgspec.json.encode(update)
     return msgspec.json.decode(
-        await caller.send(checkpoints.save_checkpoint, {"session_id": thread_id}, body=body), type=Numbered
+        await caller.send(checkpoints.save_checkpoint, {"session_id": thread_id}, body=body, is_repeatable=True),
+        type=Numbered,
     )
 
 

@@ -14,7 +14,7 @@ from chatkeep.history.tree import decode_entry
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.storage import Database, Transaction
-from chatkeep.storage.schema import TABLES
+from chatkeep.storage.tables import TABLES
 
 _ROWS_PER_READ = 1000
 
@@ -131,7 +131,9 @@ def _is_json_object(stored: str | bytes) -> bool:
 
 async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[str]:
     ids: dict[int | None, str | None] = {None: None}
-    found = msgspec.structs.replace(session, head=None, shown=None, preview=None, message_count=0, last_seq=0)
+    found = msgspec.structs.replace(
+        session, head=None, preview_position=None, preview=None, message_count=0, last_seq=0
+    )
     found.reply = None
     batch = max(1, min(_ROWS_PER_READ, limits.PAGE_BYTES // (session.largest_entry or 1)))
     while rows := await tx.fetch(
@@ -169,7 +171,7 @@ async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[
             found.head = position
             found.message_count += 1
             if preview is not None:
-                found.shown, found.preview = position, preview
+                found.preview_position, found.preview = position, preview
     found.head_id = ids[found.head]
     for column in SessionRow.__struct_fields__:
         if getattr(found, column) != getattr(session, column):

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from chatkeep.model import limits
 from chatkeep.model.errors import StoreError
 from chatkeep.storage import Database, Row, Transaction
-from chatkeep.storage.schema import TABLES, Table
+from chatkeep.storage.migrations import migrate
+from chatkeep.storage.tables import TABLES, Table
 
 _ROWS_PER_BATCH = 2000
 _BYTES_PER_BATCH = 16 * limits.MIB
@@ -14,25 +15,37 @@ _BYTES_PER_BATCH = 16 * limits.MIB
 async def copy_store(source: Database, target: Database, report: Callable[[int, int], None]) -> int:
     """Copy one snapshot in one transaction, so a failed copy leaves the target empty.
 
-    `report` gets the rows done and the rows in all. Returns the rows copied.
+    The rows are copied in the source's format, and upgraded in the target. `report` gets the rows done and the rows
+    in all. Returns the rows copied.
     """
+    if target.format not in (0, source.format):
+        raise StoreError(f"{target.name} is a store of another format than the source's. Copy into a new database.")
+    await migrate(target, source.format)
+    rows = await _copy_rows(source, target, report)
+    await migrate(target)
+    return rows
+
+
+async def _copy_rows(source: Database, target: Database, report: Callable[[int, int], None]) -> int:
     async with source.reading() as snapshot, target.filling() as tx:
         snapshot.expect_long_work()
         tx.expect_long_work()
-        total: int = sum([(await snapshot.fetch(f"SELECT count(*) FROM {table.name}"))[0][0] for table in TABLES])
+        names = {name for (name,) in await snapshot.fetch(source.table_names_sql)}
+        tables = [table for table in TABLES if table.name in names]
+        total: int = sum([(await snapshot.fetch(f"SELECT count(*) FROM {table.name}"))[0][0] for table in tables])
         await target.lock_store(tx)
-        for table in TABLES:
+        for table in tables:
             if await tx.fetch(f"SELECT 1 FROM {table.name} LIMIT 1"):
                 raise StoreError(f"{target.name} is not empty. Copy into a new database.")
         done = 0
-        for table in TABLES:
+        for table in tables:
             columns = await source.columns_of(snapshot, table.name)
-            names = ", ".join(columns)
+            listed = ", ".join(columns)
             values = ", ".join(f"${at + 1}" for at in range(len(columns)))
             flags = [at for at, kind in enumerate(columns.values()) if kind == "boolean"]
             async for rows in _read_batches(snapshot, table, columns):
                 await tx.execute_many(
-                    f"INSERT INTO {table.name} ({names}) VALUES ({values})", _with_booleans(rows, flags)
+                    f"INSERT INTO {table.name} ({listed}) VALUES ({values})", _with_booleans(rows, flags)
                 )
                 done += len(rows)
                 report(done, total)

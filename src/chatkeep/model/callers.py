@@ -12,9 +12,16 @@ from chatkeep.model.times import Stamp
 DEFAULT_APP = "default"
 
 
-class Owner(Struct, frozen=True):
+class Owner(Struct, frozen=True, eq=False):
     app: str
     user: str
+    may_be_new: bool = True  # False: the caller knows that they existed, so if they are missing they were erased.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Owner) and self.user == other.user and self.app == other.app
+
+    def __hash__(self) -> int:
+        return hash((self.app, self.user))
 
     def __post_init__(self) -> None:
         check_name(self.app, "app")
@@ -46,6 +53,10 @@ class Grant(Struct, frozen=True):
     scopes: frozenset[Scope]
     expires_at: Stamp | None
     key_id: str | None = None
+
+    def owner(self, app: str, user: str) -> Owner:
+        """A user's own key or token is made together with the user, so it never has to make them."""
+        return Owner(app, user, self.kind in ("service", "jwt"))
 
     def require(self, scope: Scope) -> None:
         if scope not in self.scopes:

@@ -6,9 +6,10 @@ message, and each large value, is a numbered piece that is stored once however m
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
+from operator import attrgetter
 from typing import Annotated, Literal
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from chatkeep.model import limits
 from chatkeep.model.entries import Int64
@@ -64,6 +65,15 @@ def to_ranges(runs: Runs) -> Iterator[range]:
         yield range(end - length, end)
 
 
+def numbers_in(spans: Iterable[range]) -> Iterator[int]:
+    """Each number once. A thread's spans overlap nearly whole, so going through each would take quadratic time."""
+    reached = None
+    for span in sorted(spans, key=attrgetter("start")):
+        reached = span.start if reached is None else max(reached, span.start)
+        yield from range(reached, span.stop)
+        reached = max(reached, span.stop)
+
+
 def from_runs(runs: Runs) -> list[int]:
     return list(chain.from_iterable(to_ranges(runs)))
 
@@ -92,8 +102,11 @@ class Value(Struct, array_like=True):
     def message_ranges(self) -> list[range]:
         return [numbers for hole in self.holes for numbers in to_ranges(hole.runs)]
 
+    def piece_ranges(self) -> list[range]:
+        return self.message_ranges() + ([range(self.blob, self.blob + 1)] if self.blob else [])
+
     def piece_numbers(self) -> list[int]:
-        return self.message_numbers() + ([self.blob] if self.blob else [])
+        return list(chain.from_iterable(self.piece_ranges()))
 
 
 class Piece(Struct):
@@ -108,9 +121,13 @@ class NewPiece(Piece, kw_only=True, forbid_unknown_fields=True):
     is_anonymous: Annotated[bool, Meta(description="It had no id, so a repeat of it is a new message.")] = False
 
     def __post_init__(self) -> None:
-        check_id(self.id, "pieces.id")
-        if len(self.id) > LONGEST_PIECE_ID:
-            raise LimitExceeded(f"A piece's id has up to {LONGEST_PIECE_ID} characters.", "pieces.id")
+        _check_piece_id(self.id)
+
+
+def _check_piece_id(piece_id: str) -> None:
+    check_id(piece_id, "pieces.id")
+    if len(piece_id) > LONGEST_PIECE_ID:
+        raise LimitExceeded(f"A piece's id has up to {LONGEST_PIECE_ID} characters.", "pieces.id")
 
 
 class State(Struct, array_like=True):
@@ -167,24 +184,66 @@ class CheckpointUpdate(Struct, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         check_ids(checkpoint_id=self.checkpoint_id, opening=self.opening)
-        check_no_nul(self.namespace, "namespace")
-        task_id = self.writes[0].task_id if self.writes else ""
-        if self.writes:
-            check_id(task_id, "task_id")
-        if any(write.task_id != task_id for write in self.writes):
+        if len({write.task_id for write in self.writes}) > 1:
             raise InvalidRequest("writes must all be of one task. Send each task's in a request of its own.", "writes")
-        if len((self.namespace + self.checkpoint_id + task_id).encode()) > _NAME_BYTES:
-            raise LimitExceeded(f"namespace and the ids are too long; the limit is {_NAME_BYTES} bytes.", "namespace")
-        lengths = (length for value in self.values() for hole in value.holes for _, length in hole.runs)
-        if sum(lengths) > _MOST_PIECES_REFERRED_TO:
-            raise LimitExceeded(f"A checkpoint can refer to up to {_MOST_PIECES_REFERRED_TO} messages.", "checkpoint")
         state = self.checkpoint.state if self.checkpoint else None
-        if state and any(value.holes or value.blob for value in (state.frame, state.metadata)):
-            raise InvalidRequest("A checkpoint's frame and metadata cannot refer to pieces.", "checkpoint")
+        _check_contents(self.namespace, self.checkpoint_id, state, self.writes)
+
+
+def _values_of(state: State | None, writes: list[Write]) -> Iterator[Value]:
+    yield from state.values.values() if state else ()
+    yield from (write.value for write in writes)
+
+
+def _check_contents(namespace: str, checkpoint_id: str, state: State | None, writes: list[Write]) -> None:
+    check_no_nul(namespace, "namespace")
+    for task_id in {write.task_id for write in writes} or [""]:
+        if writes:
+            check_id(task_id, "task_id")
+        if len((namespace + checkpoint_id + task_id).encode()) > _NAME_BYTES:
+            raise LimitExceeded(f"namespace and the ids are too long; the limit is {_NAME_BYTES} bytes.", "namespace")
+    lengths = (length for value in _values_of(state, writes) for hole in value.holes for _, length in hole.runs)
+    if sum(lengths) > _MOST_PIECES_REFERRED_TO:
+        raise LimitExceeded(f"A checkpoint can refer to up to {_MOST_PIECES_REFERRED_TO} messages.", "checkpoint")
+    if state and any(value.holes or value.blob for value in (state.frame, state.metadata)):
+        raise InvalidRequest("A checkpoint's frame and metadata cannot refer to pieces.", "checkpoint")
+
+
+class ArchivedPiece(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A piece in an export. It has `content`, or is the message of the entry `entry_id`, or was deleted."""
+
+    number: Annotated[int, Meta(ge=1, lt=2 * FIRST_OTHER_NUMBER)]
+    id: Id
+    is_anonymous: bool = False
+    is_deleted: bool = False
+    entry_id: Id | None = None
+    content: Piece | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        _check_piece_id(self.id)
+        check_ids(entry_id=self.entry_id)
+        if self.content is UNSET and self.entry_id is None and not self.is_deleted:
+            raise InvalidRequest("A piece needs content, entry_id or is_deleted.", "pieces")
+
+
+class ArchivedCheckpoint(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A checkpoint in an export, with the writes that wait on it."""
+
+    id: Id
+    state: State
+    writes: list[Write] = field(default_factory=list)
+    namespace: Namespace = ""
+    parent_id: Id | None = None
+    run_id: Id | None = None
+    tip_id: Annotated[Id | None, Meta(description="The transcript's head as of this checkpoint.")] = None
+    is_hidden: bool = False
+
+    def __post_init__(self) -> None:
+        check_ids(id=self.id, parent_id=self.parent_id, run_id=self.run_id, tip_id=self.tip_id)
+        _check_contents(self.namespace, self.id, self.state, self.writes)
 
     def values(self) -> Iterator[Value]:
-        yield from self.checkpoint.state.values.values() if self.checkpoint else ()
-        yield from (write.value for write in self.writes)
+        return _values_of(self.state, self.writes)
 
 
 class Numbered(Struct):
@@ -227,8 +286,7 @@ class Loaded(Struct):
         values += [write.value for one in self.ancestors for write in one.writes]
         if self.checkpoint:
             values += [*self.checkpoint.state.values.values(), *(write.value for write in self.checkpoint.writes)]
-        blobs = [range(value.blob, value.blob + 1) for value in values if value.blob]
-        return [numbers for value in values for numbers in value.message_ranges()] + blobs
+        return [numbers for value in values for numbers in value.piece_ranges()]
 
 
 class CheckpointQuery(Struct, forbid_unknown_fields=True):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from chatkeep.model import limits
+from chatkeep.model.errors import InvalidRequest, MissingField
 from chatkeep.model.json_input import RawObject
 from chatkeep.model.names import Id, Metadata, check_ids
 from chatkeep.model.pages import CursorText, PageSize
@@ -86,6 +87,23 @@ class Append(Struct, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         check_ids(parent_id=self.parent_id, expected_head_id=self.expected_head_id)
+
+
+class BatchPart(Struct, forbid_unknown_fields=True):
+    """One request of an append of any size. The session gains nothing until the last, and then all of them."""
+
+    messages: RawMessageList
+    id: Annotated[Id | None, Meta(description="A new name for the batch, if it has several parts.")] = None
+    number: Annotated[int, Meta(ge=0, le=limits.MESSAGES_PER_SESSION, description="Parts count from 0.")] = 0
+    has_more: bool = False
+    replace: Annotated[bool, Meta(description="On the last part: first delete all of the session's messages.")] = False
+
+    def __post_init__(self) -> None:
+        check_ids(id=self.id)
+        if self.id is None and (self.number or self.has_more):
+            raise MissingField("id is required in a batch of several parts.", "id")
+        if self.replace and self.has_more:
+            raise InvalidRequest("replace belongs on the last part.", "replace")
 
 
 class EntryQuery(Struct, forbid_unknown_fields=True):

@@ -6,6 +6,8 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, TypedDict
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from chatkeep.model import limits
+from chatkeep.model.checkpoints import ArchivedCheckpoint, ArchivedPiece
+from chatkeep.model.context import NewSummary
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import LimitExceeded
 from chatkeep.model.names import Id, Metadata, Title, check_ids
@@ -43,6 +45,10 @@ class ImportedMetric(NewMetric):
     created_at: ZonedTime | None = None
 
 
+class ImportedSummary(NewSummary):
+    created_at: ZonedTime | None = None
+
+
 class Resume(Struct, forbid_unknown_fields=True):
     """Carries one part's result to the next part of the same session."""
 
@@ -50,6 +56,7 @@ class Resume(Struct, forbid_unknown_fields=True):
     head: RowId | None
     is_new: bool
     has_added: bool
+    state_differs: bool = False
 
 
 class ImportedSession(Struct, forbid_unknown_fields=True):
@@ -68,6 +75,9 @@ class ImportedSession(Struct, forbid_unknown_fields=True):
     entries: list[ImportedEntry] = []
     metrics: list[ImportedMetric] = []
     diagram: Diagram | None = None
+    summary: ImportedSummary | None = None
+    pieces: Annotated[list[ArchivedPiece], Meta(description="A graph's messages and large values, in order.")] = []
+    checkpoints: Annotated[list[ArchivedCheckpoint], Meta(description="Oldest first, after their pieces.")] = []
     head_id: Annotated[Id | None, Meta(description="By default the last entry.")] | UnsetType = UNSET
     resume: Annotated[Resume | None, Meta(description="The `resume` of the part before.")] = None
 
@@ -93,7 +103,7 @@ class Outcome(Struct):
     id: Annotated[str | None, Meta(description="The id that the session has here.")] = None
     added: Annotated[int, Meta(description="Entries that were new.")] = 0
     differing: Annotated[int, Meta(description="Entries that are stored with another message, which stays.")] = 0
-    error: str | None = None
+    error: Annotated[str | None, Meta(description="Why it failed, or why its graph state was left out.")] = None
     resume: Resume | None = None
 
 

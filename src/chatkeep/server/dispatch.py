@@ -12,7 +12,7 @@ from starlette.types import Scope as AsgiScope
 
 from chatkeep.api.endpoints import Access, Api, AppCall, Call, Endpoint, Stream
 from chatkeep.api.inputs import parse_body, parse_query
-from chatkeep.model.callers import Owner, Scope
+from chatkeep.model.callers import Scope
 from chatkeep.model.errors import (
     ChatkeepError,
     MethodNotAllowed,
@@ -102,7 +102,7 @@ class Dispatcher:
             grant.require_service_key()
             delegation.named_apps(grant, headers)
             return AppCall(db, delegation.chosen_app(grant, headers)) if access is Access.APP else self._service
-        owner = Owner(delegation.chosen_app(grant, headers), delegation.chosen_user(grant, headers))
+        owner = grant.owner(delegation.chosen_app(grant, headers), delegation.chosen_user(grant, headers))
         grant.require(access)
         if self._service.rate_limit is not None:
             self._service.rate_limit.admit(owner)

@@ -11,6 +11,7 @@ from chatkeep.api.native import NativeError, explain
 from chatkeep.model.errors import Unavailable
 from chatkeep.server.service import Service
 from chatkeep.server.telemetry import METRICS_MEDIA_TYPE
+from chatkeep.storage.migrations import check_ready
 
 _READY_SECONDS = 2
 
@@ -29,12 +30,12 @@ async def get_health(service: Service) -> Health:
 
 @api.route("GET", "/health/ready", access=Access.PUBLIC, errors=(503,))
 async def get_readiness(service: Service) -> Health:
-    """Say whether the store answers."""
+    """Say whether the store answers, and takes writes."""
     try:
         async with asyncio.timeout(_READY_SECONDS):
-            await (await service.store()).db.ping()
+            await check_ready((await service.store()).db)
     except Exception as error:  # The route is public, so it gives no details.
-        raise Unavailable("The store does not answer.") from error
+        raise Unavailable("The store does not answer, or takes no writes.") from error
     return Health("ok")
 
 

@@ -5,6 +5,7 @@ import contextlib
 from typing import NamedTuple
 
 from chatkeep.chat.live import Live
+from chatkeep.maintenance.retention import Retention
 from chatkeep.maintenance.upkeep import run_upkeep
 from chatkeep.server.auth.credentials import Credentials
 from chatkeep.server.auth.rate_limit import RateLimit
@@ -39,7 +40,10 @@ class Service:
         async with self._opening:
             if self._store is None:
                 db = await open_database(self._location, create=True)
-                upkeep = asyncio.create_task(run_upkeep(db, self.settings.retention))
+                age = self.settings.retention
+                upkeep = asyncio.create_task(
+                    run_upkeep(db, Retention(age, self.settings.expire_pinned) if age else None)
+                )
                 self._store = OpenStore(db, Credentials(db, self.settings.jwt), upkeep, Live(db, self.settings))
             return self._store
 

@@ -57,6 +57,7 @@ class Settings(ChatSettings):
     jwt: JwtSettings | None = None
     cors_origins: Sequence[str] = ()
     retention: timedelta | None = None
+    expire_pinned: bool = False
     rate_limit: int | None = None  # Requests a minute, for each user.
     max_requests: int = 1024
     client_timeout: float = 30.0
@@ -73,6 +74,8 @@ class Settings(ChatSettings):
             raise ConfigurationError("--shutdown-timeout must be 1 or more.")
         if self.retention is not None and self.retention <= timedelta(0):
             raise ConfigurationError("--retention must be longer than zero. Leave it out to keep everything.")
+        if self.expire_pinned and self.retention is None:
+            raise ConfigurationError("--expire-pinned needs --retention.")
         if self.max_requests < 1 or (self.rate_limit is not None and self.rate_limit < 1):
             raise ConfigurationError("--max-requests and --rate-limit must be 1 or more.")
         if not 0 < self.client_timeout <= _LONGEST_TIMEOUT_SECONDS:

@@ -8,16 +8,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
-from chatkeep.model.errors import DiskFull, Unavailable
+from chatkeep.model.errors import DiskFull, StoreError, Unavailable
 
 T = TypeVar("T")
 Row = Sequence[Any]
 SessionKey = tuple[str, str, str]  # An app, a user and a session's id.
+Engine = Literal["sqlite", "postgres"]
 
 # How long an operation waits for a lock or a connection before it is refused.
 MAX_WAIT_SECONDS = 10.0
+
+
+class Index(NamedTuple):
+    name: str
+    table: str
+    definition: str  # What follows the table's name in CREATE INDEX.
 
 
 class Transaction(Protocol):
@@ -55,8 +62,11 @@ class Database(ABC):
     """An open store. Unless it works on any event loop, it belongs to the one that opened it."""
 
     name: str  # For messages, so it holds no password.
+    format = 0
     is_new = False  # This very opening created the store.
 
+    engine: ClassVar[Engine]
+    builds_indexes_concurrently: ClassVar[bool] = False
     works_on_any_loop: ClassVar[bool] = False
     can_lose_answers: ClassVar[bool] = True  # A commit may land though its caller hears nothing.
     column_types: ClassVar[dict[str, str]]
@@ -74,8 +84,10 @@ class Database(ABC):
     def dedicate_loop(self) -> None:  # noqa: B027 (most engines have no use for it)
         """Declare that this event loop does nothing but write, so that the engine may block it."""
 
-    async def ping(self) -> None:
-        await self.fetch("SELECT version FROM schema_version")
+    async def ping(self) -> int:
+        """Return the store's format as it is now. Raise if the store could take no write."""
+        found: int = (await self.fetch("SELECT version FROM schema_version"))[0][0]
+        return found
 
     @abstractmethod
     async def write(self, operation: Write[T], within: SessionKey | None = None) -> T:
@@ -83,6 +95,13 @@ class Database(ABC):
 
         `within` declares that it needs no lock but that session's, so it may run in step with other sessions' writes.
         """
+
+    @abstractmethod
+    async def change_schema(self, operation: Write[T]) -> T:
+        """A long write that takes turns with every other process's, and may drop a table to build it anew."""
+
+    async def build_index(self, index: Index) -> None:  # noqa: B027 (only for `builds_indexes_concurrently`)
+        """Build it while others write, unless it is there already or another process is at it."""
 
     @abstractmethod
     def filling(self) -> AbstractAsyncContextManager[Transaction]:
@@ -128,6 +147,23 @@ class Database(ABC):
 
 def disk_full() -> DiskFull:
     return DiskFull("The store's disk is full, so nothing was stored. Free some space and retry.", None, 30)
+
+
+class MissingStore(StoreError):
+    pass
+
+
+def missing_store(name: str) -> StoreError:
+    return MissingStore(f"There is no Chatkeep store at {name}. Check --db, or make one with `chatkeep serve`.")
+
+
+def foreign_tables(name: str, engine: Engine) -> StoreError:
+    way_out = {
+        "sqlite": "Give Chatkeep a file of its own.",
+        "postgres": "Add schema=chatkeep to the URL, as in postgresql://host/database?schema=chatkeep. "
+        "Chatkeep then makes that schema, and keeps its tables there.",
+    }
+    return StoreError(f"{name} holds another program's tables. {way_out[engine]}")
 
 
 def store_closed() -> Unavailable:

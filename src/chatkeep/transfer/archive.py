@@ -1,9 +1,10 @@
 """Chatkeep's own format: JSON lines, each an object whose one key says what it holds.
 
-A file is `chatkeep`, any number of sessions, then `end`. A session is `session`, its `entry`, `metric` and `diagram`
-lines, then `session_end`. The two ends carry counts, so a file that was cut or lost a line shows it.
+A file is `chatkeep`, any number of sessions, then `end`. A session is `session`, the lines that `_FIELDS` names, then
+`session_end`. The two ends carry counts, so a file that was cut or lost a line shows it.
 """
 
+import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator
 from typing import IO, Any
@@ -12,21 +13,34 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 from msgspec.structs import replace
 
+from chatkeep.history.checkpoints.exporting import state_pages
 from chatkeep.history.exporting import metric_pages, tree_pages
 from chatkeep.history.tree import decode_entries
 from chatkeep.model.callers import Owner
+from chatkeep.model.checkpoints import ArchivedCheckpoint, ArchivedPiece
+from chatkeep.model.context import Summary
 from chatkeep.model.errors import InvalidRequest, MalformedJSON
 from chatkeep.model.json_input import parse_document
 from chatkeep.storage import Database
 from chatkeep.transfer.files import Failure
+from chatkeep.transfer.graph_values import readable
 from chatkeep.transfer.parts import Cutter, Part
 from chatkeep.transfer.records import read_lines, too_large
 
-VERSION = 1
+VERSION = 2  # Version 1 had no summaries, pieces or checkpoints.
 OPENING = b'{"chatkeep":{"version":%d}}\n' % VERSION
 STARTS_ARCHIVE = re.compile(rb'\{\s*"chatkeep"\s*:')
 
 _LABELS = ("id", "project", "agent_type", "metadata", "pinned", "archived", "created_at", "updated_at")
+# Each kind of line, and the field of an `ImportedSession` that takes it.
+_FIELDS = {
+    "entry": "entries",
+    "metric": "metrics",
+    "diagram": "diagram",
+    "summary": "summary",
+    "piece": "pieces",
+    "checkpoint": "checkpoints",
+}
 _encoder = msgspec.json.Encoder()
 
 
@@ -49,28 +63,50 @@ class _Line(Struct, forbid_unknown_fields=True, omit_defaults=True):
     entry: Raw | UnsetType = UNSET
     metric: Raw | UnsetType = UNSET
     diagram: Raw | UnsetType = UNSET
+    summary: Raw | UnsetType = UNSET
+    piece: Raw | UnsetType = UNSET
+    checkpoint: Raw | UnsetType = UNSET
+    readable: Raw | UnsetType = UNSET  # Beside a piece or a checkpoint, for people. An import has no use for it.
     session_end: _SessionEnd | None = None
     end: _End | None = None
 
 
 async def write_session(db: Database, owner: Owner, number: int) -> AsyncIterator[bytes]:
     """Numbers that the store gives out, which are `number`, `seq` and a metric's `id`, do not travel."""
-    lines, page = 0, None
+    lines, page, edits = 0, None, 0
     async for following in tree_pages(db, owner, number):
         if page is None:
-            shown = following.session.public()
-            labels = {"id": shown.id, "title": following.session.title} | {key: getattr(shown, key) for key in _LABELS}
+            session, edits = following.thread.session, following.thread.edits
+            labels = {"id": session.id, "title": session.title} | {
+                key: getattr(session.public(), key) for key in _LABELS
+            }
             yield _encoder.encode_lines([{"session": labels}])
         page = following
         entries = decode_entries(page.joined)
         lines += len(entries)
         yield _encoder.encode_lines([{"entry": replace(entry, seq=UNSET)} for entry in entries])
     assert page is not None
-    async for metrics in metric_pages(db, owner, page.session):
+    session = page.thread.session
+    async for metrics in metric_pages(db, owner, session):
         lines += len(metrics)
         yield _encoder.encode_lines([{"metric": replace(metric, id=UNSET)} for metric in metrics])
-    last = [_Line(diagram=Raw(page.diagram))] if page.diagram else []
-    yield _encoder.encode_lines([*last, _Line(session_end=_SessionEnd(page.session.head_id, lines + len(last)))])
+    records: list[dict[str, object]] = [{"diagram": Raw(page.diagram)}] if page.diagram else []
+    if summary := page.summary:
+        records.append({"summary": Summary(summary.content.decode(), summary.through_id, summary.created_at)})
+    lines += len(records)
+    yield _encoder.encode_lines(records)
+    if session.has_checkpoints:
+        async for state in state_pages(db, owner, replace(page.thread, edits=edits)):
+            lines += len(state)
+            yield await asyncio.to_thread(_encoder.encode_lines, map(_state_line, state))
+    yield _encoder.encode_lines([_Line(session_end=_SessionEnd(session.head_id, lines))])
+
+
+def _state_line(record: ArchivedPiece | ArchivedCheckpoint) -> _Line:
+    stored = Raw(msgspec.json.encode(record))
+    if isinstance(record, ArchivedPiece):
+        return _Line(piece=stored, readable=readable(record))
+    return _Line(checkpoint=stored, readable=readable(record))
 
 
 def closing(sessions: int) -> bytes:
@@ -84,9 +120,9 @@ def read_archive(stream: IO[bytes], name: str) -> Iterator[Part | Failure]:
     for number, text in read_lines(stream):
         try:
             line = _parse_line(text)
-            if line.chatkeep and line.chatkeep.version != VERSION:
+            if line.chatkeep and not 1 <= line.chatkeep.version <= VERSION:
                 version = line.chatkeep.version
-                yield Failure(name, f"Its format is version {version}, and this Chatkeep reads {VERSION}. Upgrade.")
+                yield Failure(name, f"Its format is version {version}, and this reads up to {VERSION}. Upgrade.")
                 return
             if cutter and (line.chatkeep or line.end or line.session is not None):
                 yield Failure(cutter.where, "Its last lines are missing.")
@@ -114,8 +150,8 @@ def read_archive(stream: IO[bytes], name: str) -> Iterator[Part | Failure]:
                 cutter = None
             else:
                 lines += 1
-                for field, item in (("entries", line.entry), ("metrics", line.metric), ("diagram", line.diagram)):
-                    if item is not UNSET:
+                for kind, field in _FIELDS.items():
+                    if (item := getattr(line, kind)) is not UNSET:
                         yield from cutter.add(field, item)
         except InvalidRequest as error:
             if not is_skipping:  # The rest of a broken session is not reported line by line.

@@ -33,16 +33,23 @@ class Failure(NamedTuple):
     cause: str
 
 
+class Upload(NamedTuple):
+    """A file that is open already, and may have no name on disk."""
+
+    name: str
+    stream: IO[bytes]
+
+
 class Inputs:
     """What the paths hold. Zips are read in place."""
 
-    def __init__(self, paths: Iterable[Path]) -> None:
+    def __init__(self, paths: Iterable[Path | Upload]) -> None:
         self.files: list[InputFile] = []
         self.failures: list[Failure] = []
         self.passed_over = 0
         self._zips = contextlib.ExitStack()
         for path in paths:
-            if path.is_dir():
+            if isinstance(path, Path) and path.is_dir():
                 self._add_folder(path)
             else:
                 self._add_file(path, True)
@@ -60,22 +67,29 @@ class Inputs:
         for path in self._choose(found, (*_JSON_SUFFIXES, ".zip")):
             self._add_file(folder / path, bool(_CONVERSATIONS.fullmatch(path.name)))
 
-    def _add_file(self, path: Path, must_hold_chats: bool) -> None:
-        try:
-            if not path.is_file() or _is_open_store(path):
-                raise InvalidRequest("This is not an export file. Save a pipe's output to a file first.")
-            with path.open("rb") as stream:
-                is_zip = stream.read(2) == b"PK"
-            if is_zip:
-                self._add_zip(path, must_hold_chats)
-            else:
-                size = path.stat().st_size
-                self.files.append(InputFile(str(path), size, lambda: path.open("rb", _BUFFER_BYTES), must_hold_chats))
-        except (OSError, zipfile.BadZipFile, NotImplementedError, UnicodeError, InvalidRequest) as error:
-            self.failures.append(Failure(str(path), describe(error)))
+    def _add_file(self, file: Path | Upload, must_hold_chats: bool) -> None:
+        name = str(file) if isinstance(file, Path) else file.name
 
-    def _add_zip(self, path: Path, must_hold_chats: bool) -> None:
-        archive = self._zips.enter_context(zipfile.ZipFile(path))
+        def open_file() -> IO[bytes]:
+            if isinstance(file, Path):
+                return file.open("rb", _BUFFER_BYTES)
+            os.lseek(file.stream.fileno(), 0, os.SEEK_SET)
+            return os.fdopen(os.dup(file.stream.fileno()), "rb", _BUFFER_BYTES)
+
+        try:
+            if isinstance(file, Path) and (not file.is_file() or _is_open_store(file)):
+                raise InvalidRequest("This is not an export file. Save a pipe's output to a file first.")
+            with open_file() as stream:
+                is_zip, size = stream.read(2) == b"PK", os.fstat(stream.fileno()).st_size
+            if is_zip:
+                self._add_zip(name, self._zips.enter_context(open_file()), must_hold_chats)
+            else:
+                self.files.append(InputFile(name, size, open_file, must_hold_chats))
+        except (OSError, zipfile.BadZipFile, NotImplementedError, UnicodeError, InvalidRequest) as error:
+            self.failures.append(Failure(name, describe(error)))
+
+    def _add_zip(self, where: str, stream: IO[bytes], must_hold_chats: bool) -> None:
+        archive = self._zips.enter_context(zipfile.ZipFile(stream))
         members = {PurePosixPath(member.filename): member for member in archive.infolist() if not member.is_dir()}
         chosen = {name: members[name] for name in self._choose(list(members), _JSON_SUFFIXES)}
         if must_hold_chats and not chosen:
@@ -91,7 +105,7 @@ class Inputs:
         for name, member in chosen.items():
             opener = functools.partial(archive.open, member)
             is_main = bool(_CONVERSATIONS.fullmatch(name.name))
-            self.files.append(InputFile(f"{path}/{name}", member.file_size, opener, is_main))
+            self.files.append(InputFile(f"{where}/{name}", member.file_size, opener, is_main))
 
     def _choose(self, paths: list[P], suffixes: tuple[str, ...]) -> list[P]:
         """In an account's export only the conversations count: an upload beside them may look like a chat too."""
@@ -145,5 +159,5 @@ def whole_file(destination: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 
 def _is_open_store(path: Path) -> bool:
-    """Told by name, since closing a SQLite file would drop this process's locks on it."""
+    """Told by name, since closing a SQLite file drops some of this process's locks on it."""
     return Path(re.sub(r"-(wal|shm)$", "", str(path.resolve())) + "-wal").exists()

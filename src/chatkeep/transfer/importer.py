@@ -10,7 +10,7 @@ import msgspec
 from chatkeep.model.errors import LimitExceeded
 from chatkeep.model.names import check_ids
 from chatkeep.model.transfer import Imported, ImportReport, Outcome
-from chatkeep.transfer.files import Failure, Inputs
+from chatkeep.transfer.files import Failure, Inputs, Upload
 from chatkeep.transfer.parts import BATCH_BYTES, BATCH_ITEMS, BATCH_SESSIONS, Part
 from chatkeep.transfer.reading import FileReader, Skipped
 
@@ -20,7 +20,7 @@ Progress = Callable[[int, int], object]
 
 
 async def import_paths(
-    paths: Sequence[Path], send: Send, *, project: str | None, dry_run: bool, progress: Progress | None
+    paths: Sequence[Path | Upload], send: Send, *, project: str | None, dry_run: bool, progress: Progress | None
 ) -> ImportReport:
     """`progress` gets the bytes read and the bytes in all."""
     check_ids(project=project)
@@ -109,6 +109,8 @@ class _Run:
             if outcome.status == "failed":
                 self._fail(Failure(part.where, outcome.error or ""))
             elif part.is_last:
+                if outcome.error:
+                    self._fail(Failure(part.where, outcome.error))
                 self.report[outcome.status] += 1
             else:
                 self._unfinished = outcome

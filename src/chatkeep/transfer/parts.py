@@ -34,7 +34,7 @@ class Cutter:
             yield part
             labels: dict[str, Any] = {key: part.session[key] for key in ("id", "match") if key in part.session}
             part = self._part = Part(self.where, labels, is_first=False)
-        if field == "diagram":
+        if field in ("diagram", "summary"):
             part.session[field] = item
         else:
             part.session.setdefault(field, []).append(item)

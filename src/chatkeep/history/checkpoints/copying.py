@@ -28,9 +28,8 @@ async def copy_thread(
         source = thread.session
         tx.expect_long_work()
         labels = source.public()
-        made = await insert_session(
-            tx, owner_id, NewSession(request.id, source.title, labels.project, labels.agent_type, labels.metadata)
-        )
+        new = NewSession(request.id, source.title, labels.project, labels.agent_type, labels.metadata)
+        made = await insert_session(tx, owner_id, new, has_own_title=bool(source.has_own_title))
         shift = made.origin - source.origin
         for table, (plain, positions) in _COLUMNS.items():
             moved = "".join(f", {column} + $4" for column in positions)
@@ -46,7 +45,7 @@ async def copy_thread(
             source,
             **{name: getattr(made, name) for name in _OWN_COLUMNS},
             head=source.head and source.head + shift,
-            shown=source.shown and source.shown + shift,
+            preview_position=source.preview_position and source.preview_position + shift,
         )
         await settle_copied_reply(tx, source, copy)
         await save_thread(tx, replace(thread, session=copy), with_branch=True)

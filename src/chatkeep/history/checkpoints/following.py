@@ -23,6 +23,7 @@ from chatkeep.history.tree import (
     move_head,
     replace_message,
     select_by_id,
+    tip_of,
     trace_branch,
 )
 from chatkeep.model import limits, times
@@ -69,7 +70,7 @@ async def follow(tx: Transaction, thread: Thread, new: NewCheckpoint, state: Sta
         tx.expect_long_work()
     if arrivals:
         body = "body" if len(arrivals) <= _FEW_MESSAGES else "NULL"
-        columns = f"position, message_id, is_anonymous, held_by, body IS NOT NULL OR held_by IS NOT NULL, {body}"
+        columns = f"position, message_id, is_anonymous, held_by, length(digest) > 0, {body}"
         rows = await select_pieces(tx, session, columns, {number for number, _ in arrivals})
         pieces = {row[0] - session.origin: _Piece(*row) for row in rows}
         # A parent that is gone may have held these messages long before this checkpoint.
@@ -86,9 +87,7 @@ async def _return_to(tx: Transaction, thread: Thread, tip_seq: int, has_travelle
     branch = await trace_branch(tx, session, session.origin + tip_seq if tip_seq else None)
     if not has_travelled and not branch.detour:
         return  # What was appended through other doors since then stays on the branch.
-    tip = branch.detour[-1] if branch.detour else branch.fork
-    row = await tx.fetch_one("SELECT id FROM messages WHERE owner = $1 AND position = $2", session.owner, tip)
-    await move_head(tx, session, Node(tip, row[0]) if row else None)
+    await move_head(tx, session, await tip_of(tx, session, branch))
 
 
 async def _find_arrivals(

@@ -2,6 +2,7 @@
 
 A piece's JSON is in its own row or, while it is the transcript's version of its message, in that entry
 alone. A piece with neither is of a deleted message, and checkpoints read as if they had never held it.
+A deleted tool result's has a stand-in for its JSON. Both kinds have an empty digest.
 """
 
 import hashlib
@@ -11,7 +12,7 @@ import msgspec
 from msgspec import Raw
 
 from chatkeep.formats.drafts import check_message_size
-from chatkeep.history.checkpoints.rows import Thread
+from chatkeep.history.checkpoints.rows import Thread, unpack_state, unpack_writes
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.history.tree import select_by_id
 from chatkeep.model.checkpoints import (
@@ -23,6 +24,7 @@ from chatkeep.model.checkpoints import (
     Runs,
     Value,
     join_runs,
+    numbers_in,
     to_ranges,
 )
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
@@ -46,12 +48,11 @@ async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece])
         tx.expect_long_work()
     ids = [piece.id for piece in new]
     stored = await tx.fetch_each(
-        "SELECT message_id, digest, position, body IS NULL AND held_by IS NULL "
-        "FROM pieces WHERE owner = $1 AND session = $2 AND message_id = $3",
+        "SELECT message_id, digest, position FROM pieces WHERE owner = $1 AND session = $2 AND message_id = $3",
         *thread.key,
         keys=ids,
     )
-    numbers = {(row[0], row[1], bool(row[3])): row[2] - session.origin for row in stored}
+    numbers = {(row[0], row[1]): row[2] - session.origin for row in stored}
     deleted_ids: set[str] = set()
     if session.message_count < session.last_seq:
         deleted_ids = {id_ for id_, role in await select_by_id(tx, session, "id, role", ids) if role is None}
@@ -63,10 +64,10 @@ async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece])
         # A run that still has a deleted message in memory must not write it back.
         is_deleted = piece.id in deleted_ids and not piece.is_anonymous
         body = None if is_deleted else msgspec.json.encode(Piece(compact(piece.message), piece.format))
-        identity = (piece.id, hashlib.sha256(body).digest()[:16] if body else b"", is_deleted)
+        identity = (piece.id, digest_of(body) if body else b"")
         if identity not in numbers:
             numbers[identity] = _next_number(thread, piece)
-            rows.append((*thread.key, session.origin + numbers[identity], *identity[:2], piece.is_anonymous, body))
+            rows.append((*thread.key, session.origin + numbers[identity], *identity, piece.is_anonymous, body))
         answer.append(numbers[identity])
     if rows:
         await tx.execute_many(
@@ -75,6 +76,10 @@ async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece])
             rows,
         )
     return answer
+
+
+def digest_of(body: bytes) -> bytes:
+    return hashlib.sha256(body).digest()[:16]
 
 
 def _next_number(thread: Thread, piece: NewPiece) -> int:
@@ -93,7 +98,7 @@ def renumber(value: Value, thread: Thread, given: Sequence[int]) -> Value:
     def final(number: int) -> int:
         if 0 <= number - FIRST_PROVISIONAL < len(given):
             return given[number - FIRST_PROVISIONAL]
-        if 0 < number <= thread.message_pieces or 0 < number - FIRST_OTHER_NUMBER <= thread.other_pieces:
+        if thread.has_piece(number):
             return number
         raise InvalidRequest("A value refers to a piece that this thread does not have.", "pieces")
 
@@ -149,13 +154,22 @@ async def select_pieces(tx: Transaction, session: SessionRow, columns: str, numb
     )
 
 
-async def forget_message(tx: Transaction, session: SessionRow, entry_id: str) -> None:
-    """Take every version of a message out of every checkpoint."""
+async def used_pieces(tx: Transaction, thread: Thread) -> set[int]:
+    """The numbers that the thread's checkpoints and writes refer to."""
+    spans: set[range] = set()
+    of_thread = "WHERE owner = $1 AND session = $2"
+    for (packed,) in await tx.fetch(f"SELECT state FROM checkpoints {of_thread}", *thread.key):
+        spans.update(*(value.piece_ranges() for value in unpack_state(packed).values.values()))
+    for (packed,) in await tx.fetch(f"SELECT writes FROM checkpoint_writes {of_thread}", *thread.key):
+        spans.update(*(write.value.piece_ranges() for write in unpack_writes(packed, "")))
+    return set(numbers_in(spans))
+
+
+async def forget_message(tx: Transaction, session: SessionRow, entry_id: str, stand_in: bytes | None) -> None:
+    """Take every version of a message out of every checkpoint, and leave `stand_in` there if there is one."""
     await tx.apply(
-        "UPDATE pieces SET body = NULL, held_by = NULL, digest = $4 "
+        "UPDATE pieces SET body = CASE WHEN position < $6 THEN CAST($5 AS BYTEA) END, held_by = NULL, digest = $4 "
         "WHERE owner = $1 AND session = $2 AND message_id = ANY($3)",
-        session.owner,
-        session.number,
-        [entry_id, entry_id.partition(REPEAT_MARK)[0]],
-        b"",
+        *(session.owner, session.number, [entry_id, entry_id.partition(REPEAT_MARK)[0]], b"", stand_in),
+        session.origin + FIRST_OTHER_NUMBER,  # A removal that names the message must not turn into it.
     )

@@ -6,32 +6,64 @@ rests on is only hidden, and goes once nothing rests on it.
 
 import functools
 
+from chatkeep.history.checkpoints.pieces import used_pieces
 from chatkeep.history.checkpoints.rows import (
     IN_NAMESPACE,
     Thread,
     find_thread,
+    is_one_call,
+    pack_state,
+    pack_writes,
     save_thread,
     unpack_state,
     unpack_writes,
 )
 from chatkeep.history.ownership import OWNER_ID
+from chatkeep.history.retries import change_once
+from chatkeep.history.rows import SessionRow, note_write
 from chatkeep.model.callers import Owner
-from chatkeep.model.checkpoints import Pruning
+from chatkeep.model.checkpoints import Pruning, State, Value
 from chatkeep.model.errors import SessionNotFound
 from chatkeep.model.names import check_id
-from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Transaction
 
 _OF_THREAD = "owner = $1 AND session = $2"
+_NOTHING = Value("null", b"")
 
 
-async def prune_checkpoints(db: Database, owner: Owner, session_id: str, pruning: Pruning) -> int:
+async def prune_checkpoints(
+    db: Database, owner: Owner, session_id: str, pruning: Pruning, idempotency_key: str | None = None
+) -> int:
     """Return how many were removed."""
-    older = (
-        "AND id < (SELECT max(id) FROM checkpoints AS newer WHERE newer.owner = $1 AND newer.session = $2 "
-        "AND newer.namespace = checkpoints.namespace AND NOT newer.is_hidden)"
-    )
-    return await db.write(functools.partial(_remove, owner, session_id, older if pruning.keep == "latest" else "", ()))
+
+    async def write(tx: Transaction) -> int:
+        thread = await find_thread(tx, owner, session_id, lock=True)
+        tx.expect_long_work()
+        kept = await _latest(tx, thread) if pruning.keep == "latest" else {}
+        hide = f"UPDATE checkpoints SET is_hidden = TRUE WHERE {_OF_THREAD} AND NOT is_hidden"
+        removed = await tx.execute(f"{hide} AND NOT (namespace = ANY($3))", *thread.key, list(kept))
+        for namespace, newest in kept.items():
+            removed += await tx.execute(f"{hide} AND namespace = $3 AND id < $4", *thread.key, namespace, newest)
+        await _drop_hidden(tx, thread)
+        return removed
+
+    return await change_once(db, owner, idempotency_key, ("prune", session_id, pruning), write)
+
+
+async def _latest(tx: Transaction, thread: Thread) -> dict[str, str]:
+    """By namespace. A subgraph's call is over once the graph has a newer checkpoint, and nothing reads it again."""
+    sql = f"SELECT namespace, max(id) FROM checkpoints WHERE {_OF_THREAD} AND NOT is_hidden GROUP BY namespace"
+    newest = {row[0]: row[1] for row in await tx.fetch(sql, *thread.key)}
+    return {name: id_ for name, id_ in newest.items() if not (is_one_call(name) and id_ < newest.get("", ""))}
+
+
+async def forget_state(tx: Transaction, session: SessionRow) -> None:
+    """Remove all of a locked session's checkpoints and pieces."""
+    tx.expect_long_work()
+    for table in ("checkpoints", "checkpoint_writes", "pieces"):
+        await tx.apply(f"DELETE FROM {table} WHERE {_OF_THREAD}", session.owner, session.number)
+    sql = "UPDATE sessions SET sweeps = sweeps + 1, synced = NULL WHERE owner = $1 AND number = $2"
+    await tx.apply(sql, session.owner, session.number)
 
 
 async def delete_run(db: Database, owner: Owner, run_id: str) -> int:
@@ -45,25 +77,28 @@ async def delete_run(db: Database, owner: Owner, run_id: str) -> int:
         run_id,
     ):
         try:
-            removed += await db.write(functools.partial(_remove, owner, number, "AND run_id = $3", (run_id,)))
+            removed += await db.write(functools.partial(_remove_run, owner, number, run_id))
         except SessionNotFound:
             continue  # Deleted meanwhile, with its checkpoints.
     return removed
 
 
-async def _remove(owner: Owner, ref: SessionRef, condition: str, args: tuple[object, ...], tx: Transaction) -> int:
-    thread = await find_thread(tx, owner, ref, lock=True)
+async def _remove_run(owner: Owner, number: int, run_id: str, tx: Transaction) -> int:
+    thread = await find_thread(tx, owner, number, lock=True)
     tx.expect_long_work()
-    removed = await tx.execute(
-        f"UPDATE checkpoints SET is_hidden = TRUE WHERE {_OF_THREAD} AND NOT is_hidden {condition}", *thread.key, *args
-    )
-    if removed:
-        for (namespace,) in await tx.fetch(
-            f"SELECT DISTINCT namespace FROM checkpoints WHERE {_OF_THREAD} AND is_hidden", *thread.key
-        ):
+    sql = f"UPDATE checkpoints SET is_hidden = TRUE WHERE {_OF_THREAD} AND NOT is_hidden AND run_id = $3"
+    removed = await tx.execute(sql, *thread.key, run_id)
+    await _drop_hidden(tx, thread)
+    return removed
+
+
+async def _drop_hidden(tx: Transaction, thread: Thread) -> None:
+    sql = f"SELECT DISTINCT namespace FROM checkpoints WHERE {_OF_THREAD} AND is_hidden"
+    if namespaces := await tx.fetch(sql, *thread.key):
+        for (namespace,) in namespaces:
             await _drop_unneeded(tx, thread, namespace)
         await _sweep_pieces(tx, thread)
-    return removed
+    await note_write(tx, thread.session)
 
 
 async def _drop_unneeded(tx: Transaction, thread: Thread, namespace: str) -> None:
@@ -93,15 +128,28 @@ async def _drop_unneeded(tx: Transaction, thread: Thread, namespace: str) -> Non
     await tx.apply(
         f"DELETE FROM checkpoint_writes WHERE {IN_NAMESPACE} AND checkpoint_id = ANY($4)", *place, list(unneeded)
     )
+    for checkpoint_id in hidden - unneeded:
+        await _keep_only(tx, (*place, checkpoint_id), delta_channels)
+
+
+async def _keep_only(tx: Transaction, checkpoint: tuple[object, ...], channels: set[str]) -> None:
+    """A hidden checkpoint's other values are as removed as the checkpoint is, and may quote a deleted message."""
+    [(packed,)] = await tx.fetch(f"SELECT state FROM checkpoints WHERE {IN_NAMESPACE} AND id = $4", *checkpoint)
+    state = unpack_state(packed)
+    values = {channel: value for channel, value in state.values.items() if channel in channels}
+    if (bare := State(_NOTHING, _NOTHING, values, state.delta_channels)) == state:
+        return
+    await tx.apply(f"UPDATE checkpoints SET state = $5 WHERE {IN_NAMESPACE} AND id = $4", *checkpoint, pack_state(bare))
+    its_writes = f"WHERE {IN_NAMESPACE} AND checkpoint_id = $4"
+    for task_id, packed in await tx.fetch(f"SELECT task_id, writes FROM checkpoint_writes {its_writes}", *checkpoint):
+        needed = pack_writes([write for write in unpack_writes(packed, "") if write.channel in channels])
+        sql = f"UPDATE checkpoint_writes SET writes = $6 {its_writes} AND task_id = $5"
+        await tx.apply(sql, *checkpoint, task_id, needed)
 
 
 async def _sweep_pieces(tx: Transaction, thread: Thread) -> None:
     """Those that entries hold stay: they cost a few bytes, and mark the entries as the graph's to rewrite."""
-    used: set[int] = set()
-    for (packed,) in await tx.fetch(f"SELECT state FROM checkpoints WHERE {_OF_THREAD}", *thread.key):
-        used.update(*(value.piece_numbers() for value in unpack_state(packed).values.values()))
-    for (packed,) in await tx.fetch(f"SELECT writes FROM checkpoint_writes WHERE {_OF_THREAD}", *thread.key):
-        used.update(*(write.value.piece_numbers() for write in unpack_writes(packed, "")))
+    used = await used_pieces(tx, thread)
     loose = await tx.fetch(f"SELECT position FROM pieces WHERE {_OF_THREAD} AND held_by IS NULL", *thread.key)
     if unused := [position for (position,) in loose if position - thread.session.origin not in used]:
         await tx.apply("DELETE FROM pieces WHERE owner = $1 AND position = ANY($2)", thread.session.owner, unused)

@@ -1,5 +1,6 @@
 """A thread's columns, and how checkpoints and writes are packed into rows."""
 
+import re
 from collections.abc import Sequence
 from operator import attrgetter
 
@@ -10,12 +11,13 @@ from chatkeep.history.checkpoints.deflating import deflate, inflate
 from chatkeep.history.ownership import find_session_with
 from chatkeep.history.rows import BRANCH_COLUMNS, SessionRow, branch_of, save_columns
 from chatkeep.model.callers import Owner
-from chatkeep.model.checkpoints import Epoch, State, Value, Write
+from chatkeep.model.checkpoints import FIRST_OTHER_NUMBER, Epoch, State, Value, Write
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Transaction
 
 IN_NAMESPACE = "owner = $1 AND session = $2 AND namespace = $3"
 
+_TASK_ID = re.compile(r":[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\||$)")
 _encode = msgspec.msgpack.Encoder().encode
 _decode_state = msgspec.msgpack.Decoder(State).decode
 _decode_packed_state = msgspec.msgpack.Decoder(tuple[frozenset[str], bytes]).decode
@@ -40,10 +42,19 @@ class Thread(Struct):
     def key(self) -> tuple[int, int]:
         return self.session.owner, self.session.number
 
+    def has_piece(self, number: int) -> bool:
+        """Whether that number has been given out."""
+        return 0 < number <= self.message_pieces or 0 < number - FIRST_OTHER_NUMBER <= self.other_pieces
+
 
 _READ_COLUMNS = ", ".join(Thread.__struct_fields__[1:])
 _SAVED_COLUMNS = ("message_pieces", "other_pieces", "sweeps", "synced")
 counters_of = attrgetter(*_SAVED_COLUMNS)
+
+
+def is_one_call(namespace: str) -> bool:
+    """A subgraph gets a new namespace for each call, named after the task, unless it keeps state between calls."""
+    return bool(_TASK_ID.search(namespace))
 
 
 async def find_thread(tx: Transaction, owner: Owner, ref: SessionRef, *, lock: bool) -> Thread:

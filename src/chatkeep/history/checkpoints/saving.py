@@ -16,7 +16,7 @@ from chatkeep.history.checkpoints.rows import (
     unpack_writes,
 )
 from chatkeep.history.retries import Receipt, write_once
-from chatkeep.history.rows import branch_of
+from chatkeep.history.rows import branch_of, note_write
 from chatkeep.history.sessions import lock_or_create_session
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import CheckpointUpdate, Epoch, NewCheckpoint, Numbered, State, Write
@@ -53,6 +53,8 @@ async def _save(tx: Transaction, owner: Owner, session_id: str, update: Checkpoi
     has_moved = branch_of(thread.session) != branch
     if has_moved or counters_of(thread) != counters or not thread.session.has_checkpoints:
         await save_thread(tx, thread, with_branch=has_moved)
+    else:
+        await note_write(tx, thread.session)
     return Numbered(thread.epoch, numbers)
 
 

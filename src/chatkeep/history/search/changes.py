@@ -23,6 +23,11 @@ async def note_deleted_session(tx: Transaction, session: SessionRow) -> None:
         await _flag(tx, session, State.HAS_LEFTOVERS, "")
 
 
+async def note_cleared_session(tx: Transaction, session: SessionRow) -> None:
+    await _update(tx, session, "edits = edits + 1")
+    await note_deleted_session(tx, session)
+
+
 async def note_changed_message(tx: Transaction, session: SessionRow, position: int, has_new_text: bool) -> None:
     # The count tells an indexer that what it read a moment ago is out of date.
     await _update(tx, session, "edits = edits + 1")

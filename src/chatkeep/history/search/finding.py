@@ -78,7 +78,7 @@ async def search(db: Database, owner: Owner, query: SearchQuery) -> Page[Hit]:
         except _SegmentGone:
             earlier, sources = sources, await _find_sources(db, owner, query)
             if set(sources.segments) == set(earlier.segments):
-                raise StoreError("The search index is damaged. Run `chatkeep check`.") from None
+                raise StoreError("The search index is damaged. Repair it with `chatkeep index --rebuild`.") from None
 
 
 async def _catch_up(db: Database, sources: _Sources) -> None:

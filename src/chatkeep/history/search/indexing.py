@@ -143,7 +143,7 @@ class _Batch:
         if len(pages) + len(self._seen) > _MANY_ROWS:
             tx.expect_long_work()
         owner_id, seen = self._owner_id, self._seen
-        if not await tx.fetch("SELECT 1 FROM owners WHERE id = $1 AND name IS NOT NULL FOR KEY SHARE", owner_id):
+        if not await tx.fetch("SELECT 1 FROM owners WHERE id = $1 AND user_name IS NOT NULL FOR KEY SHARE", owner_id):
             raise _Overtaken
         now = {row[0]: Progress(*row) for row in await tx.fetch(f"{_SESSIONS} FOR UPDATE", owner_id, list(seen))}
         advanced = [(owner_id, number, seq) for number, seq in self._indexed_seqs.items() if number in now]

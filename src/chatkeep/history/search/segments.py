@@ -31,7 +31,7 @@ _TERMS_PER_SORT = 4000
 _PAGE_CHARACTERS = 800
 _KEY = struct.Struct(">qq")
 _KEYS_PER_ROW = 32
-_KEY_ROWS_PER_SEGMENT = 64
+KEY_ROWS_PER_SEGMENT = 64
 
 
 class Segment(NamedTuple):
@@ -147,7 +147,7 @@ async def delete_segment(tx: Transaction, owner_id: int, segment: int) -> bool:
 
 
 def _key_row(segment: int, number: int) -> int:
-    return segment * _KEY_ROWS_PER_SEGMENT + number // _KEYS_PER_ROW
+    return segment * KEY_ROWS_PER_SEGMENT + number // _KEYS_PER_ROW
 
 
 async def read_keys(reader: Database | Transaction, owner_id: int, wanted: Mapping[int, str]) -> dict[int, list[Key]]:

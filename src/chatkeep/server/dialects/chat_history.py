@@ -102,14 +102,14 @@ async def load_history(call: Call, session_id: str) -> Response:
 @api.route("PATCH", *_SESSION, access=Scope.RENAME, errors=(404,), example={"title": "Oslo in May"})
 async def rename_history(call: Call, session_id: str, body: Rename) -> Envelope[None]:
     """Rename a session."""
-    await sessions.update_session(call.db, call.owner, session_id, body.as_changes())
+    await sessions.update_session(call.db, call.owner, session_id, body.as_changes(), call.idempotency_key)
     return Envelope("success", "Session renamed", None)
 
 
 @api.route("DELETE", *_SESSION, access=Scope.DELETE, errors=(404,))
 async def delete_history(call: Call, session_id: str) -> Envelope[None]:
     """Delete a session."""
-    await deletion.delete_session(call.db, call.owner, session_id)
+    await deletion.delete_session(call.db, call.owner, session_id, call.idempotency_key)
     return Envelope("success", "Session deleted", None)
 
 

@@ -181,14 +181,16 @@ async def copy_chat(call: Call, session_id: str) -> Response:
 @api.route("PUT", "/api/chat/{session_id}/rename", access=Scope.RENAME, example={"title": "Oslo in May"})
 async def rename_chat(call: Call, session_id: str, body: Rename) -> Renamed:
     """Rename a session."""
-    session = await sessions.update_session(call.db, call.owner, _session_number(session_id), body.as_changes())
+    session = await sessions.update_session(
+        call.db, call.owner, _session_number(session_id), body.as_changes(), call.idempotency_key
+    )
     return Renamed(True, "Session renamed successfully", session.title)
 
 
 @api.route("DELETE", "/api/chat/{session_id}", access=Scope.DELETE)
 async def delete_chat(call: Call, session_id: str) -> Confirmation:
     """Delete a session with its messages, metrics and diagram."""
-    await deletion.delete_session(call.db, call.owner, _session_number(session_id))
+    await deletion.delete_session(call.db, call.owner, _session_number(session_id), call.idempotency_key)
     return Confirmation(True, "Chat session deleted successfully")
 
 

@@ -166,4 +166,4 @@ def _chosen_owner(grant: Grant, query: dict[str, str]) -> Owner | None:
         return None
     names = {"app": b"x-app-id", "user": b"x-on-behalf-of"}
     headers = Headers({"headers": [(names[name], query[name].encode()) for name in names if name in query]})
-    return Owner(delegation.chosen_app(grant, headers), delegation.chosen_user(grant, headers))
+    return grant.owner(delegation.chosen_app(grant, headers), delegation.chosen_user(grant, headers))

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import tempfile
 from collections.abc import AsyncGenerator, Iterator
-from pathlib import Path
+from typing import IO
 
+from msgspec.structs import replace
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
@@ -13,6 +14,7 @@ from chatkeep.api import transfer
 from chatkeep.api.endpoints import Call, Stream
 from chatkeep.api.inputs import check_body_size, parse_body
 from chatkeep.history.sign_ins import verify_cookie
+from chatkeep.history.users import find_owner_id
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner, Scope
 from chatkeep.model.errors import BadRequest, ChatkeepError, Overloaded, RequestTimeout, TooLarge
@@ -20,6 +22,7 @@ from chatkeep.model.transfer import JSON_LINES, ExportQuery, Import, Imported
 from chatkeep.server.http.responses import download_response
 from chatkeep.server.http.streams import StreamResponse
 from chatkeep.server.web.visits import Visit, json_line, route
+from chatkeep.transfer.files import Upload
 from chatkeep.transfer.importer import import_paths
 
 UPLOAD_BYTES = limits.GIB
@@ -48,6 +51,8 @@ async def import_upload(visit: Visit, call: Call) -> Response:
 
 async def _import(visit: Visit, call: Call) -> AsyncGenerator[bytes]:
     share = 0.0
+    if await find_owner_id(call.db, call.owner) is not None:
+        call.owner = replace(call.owner, may_be_new=False)
 
     def note(done: int, total: int) -> None:
         nonlocal share
@@ -56,13 +61,16 @@ async def _import(visit: Visit, call: Call) -> AsyncGenerator[bytes]:
     async def send(body: bytes) -> Imported:
         await verify_cookie(call.db, visit.secret)
         check_body_size(len(body))
-        return await transfer.import_sessions(call, await parse_body(body, Import))
+        imported = await transfer.import_sessions(call, await parse_body(body, Import))
+        call.owner = replace(call.owner, may_be_new=False)  # An erasure ends the import, and is not undone by it.
+        return imported
 
-    with _room_for(call.owner), tempfile.TemporaryDirectory(prefix="chatkeep-import-") as folder:
-        path = Path(folder, "upload")
-        await _spool(visit, path)
+    # The file has no name, so nothing of it outlives the process.
+    with _room_for(call.owner), tempfile.TemporaryFile() as file:
+        await _spool(visit, file)
+        upload = Upload(visit.query.get("name", "upload"), file)
         project = visit.kept.get("project")
-        work = asyncio.create_task(import_paths([path], send, project=project, dry_run=False, progress=note))
+        work = asyncio.create_task(import_paths([upload], send, project=project, dry_run=False, progress=note))
         try:
             while not work.done():
                 yield json_line(share=share)
@@ -76,9 +84,8 @@ async def _import(visit: Visit, call: Call) -> AsyncGenerator[bytes]:
         finally:
             work.cancel()
             await asyncio.wait([work])
-    name = visit.query.get("name", path.name)
     shown = report["failures"][:_MOST_FAILURES_SHOWN]
-    failures = [(one["where"].replace(str(path), name, 1), one["cause"]) for one in shown]
+    failures = [(one["where"], one["cause"]) for one in shown]
     yield json_line(report=await visit.fill("import_report.html", report=report, failures=failures))
 
 
@@ -94,18 +101,18 @@ def _room_for(owner: Owner) -> Iterator[None]:
         _importing.remove(owner)
 
 
-async def _spool(visit: Visit, path: Path) -> None:
+async def _spool(visit: Visit, file: IO[bytes]) -> None:
     """Each MiB has to arrive within the server's client timeout."""
     clock, seconds = asyncio.get_running_loop().time, visit.settings.client_timeout
     try:
-        with path.open("xb") as file:
-            async with asyncio.timeout(seconds) as deadline:
-                due = limits.MIB
-                async for chunk in visit.request.stream():
-                    await asyncio.to_thread(file.write, chunk)
-                    if file.tell() >= due:
-                        due = file.tell() + limits.MIB
-                        deadline.reschedule(clock() + seconds)
+        async with asyncio.timeout(seconds) as deadline:
+            due = limits.MIB
+            async for chunk in visit.request.stream():
+                await asyncio.to_thread(file.write, chunk)
+                if file.tell() >= due:
+                    due = file.tell() + limits.MIB
+                    deadline.reschedule(clock() + seconds)
+        await asyncio.to_thread(file.flush)
     except TimeoutError:
         raise RequestTimeout("The file arrived too slowly.") from None
     except ClientDisconnect:

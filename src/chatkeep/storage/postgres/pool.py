@@ -6,6 +6,7 @@ asyncpg's own pool costs as much as a round trip, and cannot pass a connection o
 import asyncio
 import contextlib
 import time
+import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
@@ -28,17 +29,18 @@ class Waiter(NamedTuple):
 class Pool:
     def __init__(self, connect: Callable[[], Awaitable[Any]], size: int) -> None:
         self._connect = connect
-        self.size = size
+        self._size = size
         self._lent = 0
         self._idle: deque[tuple[Any, float]] = deque()
         self._waiters: deque[Waiter] = deque()
+        self._current: weakref.WeakSet[Any] = weakref.WeakSet()  # Those opened since the last `retire_all`.
         self._is_closed = False
         self._all_back = asyncio.Event()
 
     async def take(self, begin: str | None) -> Loan:
         if self._is_closed:
             raise store_closed()
-        if self._lent < self.size:
+        if self._lent < self._size:
             self._lent += 1
             loan = Loan(self._take_idle())
         else:
@@ -53,7 +55,8 @@ class Pool:
         if loan.connection is not None and not loan.connection.is_closed():
             return loan
         try:
-            return Loan(await self._connect())
+            self._current.add(connection := await self._connect())
+            return Loan(connection)
         except BaseException:
             self.give_back(None)
             raise
@@ -67,7 +70,8 @@ class Pool:
 
     def give_back(self, connection: Any, heir: Waiter | None = None) -> None:
         """A transaction that is open on the connection was begun for `heir`."""
-        if connection is not None and connection.is_closed():
+        if connection is not None and (connection.is_closed() or connection not in self._current):
+            connection.terminate()
             connection = None
         has_begun = connection is not None and connection.is_in_transaction()
         if heir is None or heir.loan.done():
@@ -91,6 +95,11 @@ class Pool:
                 if self._lent:
                     await self._all_back.wait()
                 await asyncio.gather(*(connection.close() for connection, _ in self._idle), return_exceptions=True)
+        self.retire_all()
+
+    def retire_all(self) -> None:
+        """Drop the idle connections now, and the others when they come back."""
+        self._current.clear()
         while self._idle:
             self._idle.pop()[0].terminate()
 

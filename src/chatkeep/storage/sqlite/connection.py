@@ -13,6 +13,7 @@ import msgspec
 
 from chatkeep.model.errors import ChatkeepError, StoreError, Unavailable
 from chatkeep.storage.database import Row, disk_full
+from chatkeep.storage.sqlite.locks import StoreLocks
 
 T = TypeVar("T")
 
@@ -121,7 +122,7 @@ class Connection:
         if isinstance(error, apsw.FullError) or (is_io and self.raw.system_errno in _OUT_OF_SPACE):
             return disk_full()
         if isinstance(error, apsw.BusyError):
-            return StoreLocked("Another process holds the store's lock. Retry shortly.")
+            return store_locked()
         if is_io:
             return Unavailable("The store's disk reported an error. Check the disk and its free space.")
         if isinstance(error, apsw.CorruptError):
@@ -129,5 +130,25 @@ class Connection:
         return StoreError(f"SQLite could not use {self._name}: {error}.")
 
 
+class ReadConnection(Connection):
+    def __init__(self, path: Path, locks: StoreLocks) -> None:
+        super().__init__(path)
+        self._locks = locks
+
+    def expect_long_work(self) -> None:
+        if not self.is_slow:
+            self._locks.hold_snapshot()
+        self.is_slow = True
+
+    def roll_back(self) -> None:
+        if self.is_slow:
+            self._locks.release_snapshot()
+        super().roll_back()
+
+
 class StoreLocked(Unavailable):
     pass
+
+
+def store_locked() -> StoreLocked:
+    return StoreLocked("Another process holds the store's lock. Retry shortly.")

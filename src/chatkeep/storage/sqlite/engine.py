@@ -11,9 +11,19 @@ from typing import ClassVar, Self, TypeVar
 import apsw
 
 from chatkeep.model.errors import Overloaded, StoreError
-from chatkeep.storage.database import MAX_WAIT_SECONDS, Database, Row, SessionKey, Transaction, Write, store_closed
-from chatkeep.storage.schema import foreign_tables, missing_store
-from chatkeep.storage.sqlite.connection import Connection, StoreLocked
+from chatkeep.storage.database import (
+    MAX_WAIT_SECONDS,
+    Database,
+    Row,
+    SessionKey,
+    Transaction,
+    Write,
+    foreign_tables,
+    missing_store,
+    store_closed,
+)
+from chatkeep.storage.sqlite.connection import Connection, ReadConnection, StoreLocked
+from chatkeep.storage.sqlite.locks import locks_for
 from chatkeep.storage.sqlite.writer import WriteConnection, Writer
 
 T = TypeVar("T")
@@ -24,6 +34,7 @@ _MAX_IDLE_READERS = 4
 
 
 class SqliteDatabase(Database):
+    engine = "sqlite"
     works_on_any_loop = True
     can_lose_answers = False
     column_types: ClassVar = {
@@ -37,6 +48,7 @@ class SqliteDatabase(Database):
     def __init__(self, path: Path, connection: WriteConnection) -> None:
         self.name = str(path)
         self._path = path.resolve()
+        self._locks = connection.locks
         self._writer = Writer(connection)
         self._idle_readers: list[Connection] = []
         self._busy_readers: set[Connection] = set()
@@ -78,16 +90,19 @@ class SqliteDatabase(Database):
         self._check_open()
         return await self._writer.write(operation)
 
+    async def change_schema(self, operation: Write[T]) -> T:
+        return await self._writer.change_schema(operation)
+
     @contextlib.asynccontextmanager
     async def filling(self) -> AsyncIterator[Transaction]:
-        connection = self._take_reader()
+        connection = Connection(self._path)
         try:
             connection.expect_long_work()
             await connection.execute("BEGIN IMMEDIATE")
             yield connection
             await connection.execute("COMMIT")
         finally:
-            self._return_reader(connection)
+            connection.raw.close()
 
     def dedicate_loop(self) -> None:
         self._writer.dedicated_loop = asyncio.get_running_loop()
@@ -157,16 +172,16 @@ class SqliteDatabase(Database):
         try:
             reader = self._idle_readers.pop()  # One step, since other threads take readers too.
         except IndexError:
-            reader = Connection(self._path)
+            reader = ReadConnection(self._path, self._locks)
         self._busy_readers.add(reader)
         return reader
 
     def _return_reader(self, reader: Connection) -> None:
         self._busy_readers.discard(reader)
+        reader.roll_back()
         if self._is_closed or len(self._idle_readers) >= _MAX_IDLE_READERS:
             reader.raw.close()
         else:
-            reader.roll_back()
             self._idle_readers.append(reader)
 
 
@@ -186,11 +201,10 @@ def _prepare_file(location: str, create: bool) -> Path:
 
 
 def _create_private(path: Path) -> None:
-    # O_EXCL also keeps us from opening a live store: closing it would drop this process's locks on it.
     os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _OWNER_ONLY))
 
 
-def _enter_wal_mode(connection: Connection, path: Path) -> None:
+def _enter_wal_mode(connection: WriteConnection, path: Path) -> None:
     """When two processes make this switch at once, SQLite refuses one without waiting."""
     deadline = time.monotonic() + MAX_WAIT_SECONDS
     while True:
@@ -198,8 +212,10 @@ def _enter_wal_mode(connection: Connection, path: Path) -> None:
             # Checked first, because the switch would change another program's file.
             tables = {name for (name,) in connection.run(SqliteDatabase.table_names_sql)}
             if tables and "key_apps" not in tables:
-                raise foreign_tables(str(path))
+                raise foreign_tables(str(path), "sqlite")
             connection.run("PRAGMA journal_mode = WAL")
+            connection.run(SqliteDatabase.table_names_sql)  # The first read makes the log and its index.
+            connection.locks = locks_for(path.resolve())
             return
         except StoreLocked:
             if time.monotonic() > deadline:

@@ -18,9 +18,10 @@ from typing import Any, TypeVar
 
 import apsw
 
-from chatkeep.model.errors import Unavailable
+from chatkeep.model.errors import StoreError, Unavailable
 from chatkeep.storage.database import MAX_WAIT_SECONDS, Write, store_closed
-from chatkeep.storage.sqlite.connection import Connection, StoreLocked
+from chatkeep.storage.sqlite.connection import Connection, StoreLocked, store_locked
+from chatkeep.storage.sqlite.locks import StoreLocks
 
 T = TypeVar("T")
 
@@ -41,6 +42,34 @@ class WriteConnection(Connection):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.raw.set_busy_timeout(0)  # SQLite would sleep on a caller's loop.
+        self.locks = StoreLocks()
+        self._has_turn = False
+
+    def take_turn(self) -> None:
+        self._has_turn = self.locks.take_turn()
+        if not self._has_turn:
+            raise store_locked()
+
+    def begin(self) -> None:
+        self.take_turn()
+        self.run("BEGIN IMMEDIATE")
+        if not self.locks.hold_write_lock():
+            raise store_locked()
+
+    def commit(self) -> None:
+        self.run("COMMIT")
+        self.end_turn()
+
+    def roll_back(self) -> None:
+        try:
+            super().roll_back()
+        finally:
+            self.end_turn()
+
+    def end_turn(self) -> None:
+        if self._has_turn:
+            self._has_turn = False
+            self.locks.end_turn()
 
     async def in_thread(self, work: Callable[..., T], *args: Any) -> T:
         await _move_to_thread()
@@ -96,8 +125,32 @@ class Writer:
         result: T = job.result
         return result
 
+    async def change_schema(self, operation: Write[T]) -> T:
+        """With foreign keys on, dropping a table to rebuild it would delete the rows that refer to it."""
+        connection, count_broken = self._connection, "SELECT count(*) FROM pragma_foreign_key_check"
+
+        async def run(_: object) -> T:
+            connection.run("PRAGMA foreign_keys = OFF")  # Inside a transaction it would do nothing.
+            try:
+                connection.begin()
+                connection.expect_long_work()
+                broken_before = await connection.fetch(count_broken)
+                result = await operation(connection)
+                if (await connection.fetch(count_broken))[0][0] > broken_before[0][0]:
+                    raise StoreError("The upgrade would leave rows that refer to missing ones, so it was undone.")
+                connection.commit()
+                return result
+            finally:
+                connection.roll_back()
+                connection.run("PRAGMA foreign_keys = ON")
+
+        return await self.write(run, _Chore)
+
     async def truncate_log(self) -> bool:
-        return await self.write(lambda _: self._connection.in_thread(self._checkpoint), _Chore)
+        try:
+            return await self.write(lambda _: self._connection.in_thread(self._checkpoint), _Chore)
+        except StoreLocked:
+            return False
 
     async def close(self) -> None:
         await self.write(lambda _: self._connection.in_thread(self._close), _Chore)
@@ -154,7 +207,7 @@ class Writer:
         if type(first) is _Chore:
             first.result = await first.operation(connection)
             return
-        connection.run("BEGIN IMMEDIATE")
+        connection.begin()
         for job in group:
             if job.is_withdrawn:
                 continue
@@ -166,7 +219,7 @@ class Writer:
         self._expects_refusals = any(job.error for job in group)
         if not may_block:
             await _move_to_thread()
-        connection.run("COMMIT")
+        connection.commit()
 
     async def _attempt(self, job: _Job) -> None:
         """A refusal waits for the commit too: a 409 may rest on a write in this same group."""
@@ -222,6 +275,7 @@ class Writer:
 
     def _checkpoint(self) -> bool:
         raw = self._connection.raw
+        self._connection.take_turn()
         raw.set_busy_timeout(_CHECKPOINT_WAIT_MILLISECONDS)
         try:
             raw.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
@@ -231,12 +285,13 @@ class Writer:
             raise self._connection.explain(error) from error
         finally:
             raw.set_busy_timeout(0)
+            self._connection.end_turn()
         return True
 
     def _close(self) -> None:
         self._is_closed = True
         self._passed_on.put(None)
-        self._connection.raw.close()
+        self._connection.locks.close_with(self._connection.raw)
 
 
 def _answer(jobs: list[_Job]) -> None:

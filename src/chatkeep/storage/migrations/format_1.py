@@ -1,15 +1,12 @@
-"""The tables, and the migrations that bring a store up to date.
+"""The first schema. It has been released, so it never changes.
 
 Every row of user data carries its owner. Times are the text of `model.times`. JSON that callers wrote is
 kept as bytes, because `jsonb` refuses NUL and reorders keys.
 """
 
-from typing import NamedTuple
+from chatkeep.storage.migrations.steps import Migration, sql
 
-from chatkeep.model.errors import StoreError
-from chatkeep.storage.database import Database, Transaction
-
-_FIRST_SCHEMA = """
+_SCHEMA = """
 CREATE TABLE schema_version (version INTEGER NOT NULL);
 INSERT INTO schema_version VALUES (0);
 
@@ -247,90 +244,4 @@ CREATE TABLE retries (
 CREATE INDEX retries_by_age ON retries (created_at);
 """
 
-# A store's version is the number of these that it has had.
-MIGRATIONS = [_FIRST_SCHEMA]
-
-
-class Table(NamedTuple):
-    name: str
-    key: tuple[str, ...]
-    has_serial_key: bool = False
-    is_part_of_session: bool = False  # It has `owner` and `session` columns, and is deleted with the session.
-    only_with: str | None = None  # A column of `sessions` that is set whenever the session has rows here.
-
-
-# In an order that satisfies the foreign keys. Deleting, copying and checking all walk this list.
-TABLES = (
-    Table("owners", ("id",), has_serial_key=True),
-    Table("keys", ("id",)),
-    Table("key_apps", ("key_id", "app")),
-    Table("sessions", ("number",), has_serial_key=True),
-    Table("messages", ("position",), is_part_of_session=True),
-    Table("replies", ("session",), is_part_of_session=True, only_with="reply"),
-    Table("reply_chunks", ("session", "through"), is_part_of_session=True, only_with="reply"),
-    Table("metrics", ("id",), has_serial_key=True, is_part_of_session=True, only_with="latest_metric"),
-    Table("diagrams", ("session",), is_part_of_session=True),
-    Table("summaries", ("session",), is_part_of_session=True),
-    *(
-        Table(name, key, is_part_of_session=True, only_with="has_checkpoints")
-        for name, key in (
-            ("pieces", ("position",)),
-            ("checkpoints", ("session", "namespace", "id")),
-            ("checkpoint_writes", ("session", "namespace", "checkpoint_id", "task_id")),
-        )
-    ),
-    Table("search_segments", ("id",), has_serial_key=True),
-    Table("search_keys", ("id",)),
-    Table("search_pages", ("segment", "last_term")),
-    Table("search_spans", ("session", "segment")),
-    Table("purges", ("session",)),
-    Table("retries", ("owner", "key_hash")),
-)
-
-
-class MissingStore(StoreError):
-    pass
-
-
-def missing_store(name: str) -> StoreError:
-    return MissingStore(f"There is no Chatkeep store at {name}. Check --db, or make one with `chatkeep serve`.")
-
-
-def foreign_tables(name: str) -> StoreError:
-    return StoreError(f"{name} holds another program's tables. Give Chatkeep a database of its own.")
-
-
-async def migrate(database: Database, create: bool) -> bool:
-    """Return whether this call made the store."""
-    async with database.reading() as tx:
-        version = await _version(database, tx)
-    if version == len(MIGRATIONS):
-        return False
-    if version == 0 and not create:
-        raise missing_store(database.name)
-
-    async def apply_missing(tx: Transaction) -> bool:
-        tx.expect_long_work()
-        await database.lock_store(tx)
-        version = await _version(database, tx)  # Another process may have got here first.
-        for migration in MIGRATIONS[version:]:
-            await tx.execute(migration.format_map(database.column_types))
-        await tx.execute("UPDATE schema_version SET version = $1", len(MIGRATIONS))
-        return version == 0
-
-    return await database.write(apply_missing)
-
-
-async def _version(database: Database, tx: Transaction) -> int:
-    names = {name for (name,) in await tx.fetch(database.table_names_sql)}
-    if not {"schema_version", "owners", "key_apps"} <= names:
-        if names & {"schema_version", *(table.name for table in TABLES)}:
-            raise foreign_tables(database.name)
-        return 0
-    version: int = (await tx.fetch("SELECT version FROM schema_version"))[0][0]
-    if version > len(MIGRATIONS):
-        raise StoreError(
-            f"{database.name} was written by a newer Chatkeep: its format is {version}, and this version reads "
-            f"up to {len(MIGRATIONS)}. Upgrade Chatkeep, or restore an earlier backup."
-        )
-    return version
+MIGRATION = Migration("the first schema", [sql(_SCHEMA)])

@@ -1,0 +1,37 @@
+"""Format 2. It is not released yet, so it may still be reshaped."""
+
+from chatkeep.model import times
+from chatkeep.storage.database import Database, Transaction
+from chatkeep.storage.migrations.steps import Migration, sql
+
+# Format 1's code reads one of these in every operation, so a process that still runs it fails before it writes.
+_RENAMES = """
+ALTER TABLE owners RENAME COLUMN name TO user_name;
+ALTER TABLE sessions RENAME COLUMN shown TO preview_position;
+ALTER TABLE purges RENAME COLUMN largest_entry TO entry_bytes;
+"""
+
+_ADDITIONS = """
+-- A caller set the title. Any other may be a copy of the first message, and then goes with it.
+ALTER TABLE sessions ADD COLUMN has_own_title BOOLEAN NOT NULL DEFAULT FALSE;
+ALTER TABLE sessions ADD COLUMN has_batches BOOLEAN NOT NULL DEFAULT FALSE;
+
+-- The early parts of an append that is too large for one request. They wait here for its last part.
+CREATE TABLE batch_parts (
+    owner BIGINT NOT NULL,
+    session BIGINT NOT NULL,
+    batch {text} NOT NULL,
+    part INTEGER NOT NULL,
+    created_at {text} NOT NULL,
+    messages BYTEA NOT NULL,
+    PRIMARY KEY (session, batch, part)
+);
+"""
+
+
+async def _add_time_of_last_write(db: Database, tx: Transaction) -> None:
+    """Format 1 did not record it, so retention counts from the upgrade. A constant default rewrites no row."""
+    await sql(f"ALTER TABLE sessions ADD COLUMN written_at {{text}} NOT NULL DEFAULT '{times.now()}'")(db, tx)
+
+
+MIGRATION = Migration("times of writing, and batches", [sql(_RENAMES), sql(_ADDITIONS), _add_time_of_last_write])
