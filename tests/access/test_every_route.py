@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from chatkeep.model.callers import ALL_SCOPES, Scope
+from chatkeep.model.callers import ALL_SCOPES, BROWSER_SCOPES, READ_ONLY_SCOPES, Scope
 from tests.access.walker import (
+    BACKENDS,
     CANARY,
     ENDPOINTS,
     FOR_ONE_USER,
@@ -140,11 +141,11 @@ def test_a_read_only_key_changes_nothing_and_a_route_needs_its_scope(endpoint, t
     def having(scopes):
         return signed(admin.key(None, scopes=scopes), x_on_behalf_of=target.name)
 
-    target.refuses(403, having(ALL_SCOPES - {endpoint.access}))
-    response, changed = target.send(signed(admin.key(target.name, scopes=[Scope.READ])))
+    target.refuses(403, *(having(ALL_SCOPES - {scope}) for scope in (endpoint.access, *endpoint.also)))
+    response, changed = target.send(signed(admin.key(target.name, scopes=READ_ONLY_SCOPES)))
     assert not changed
     assert response.is_success == (endpoint.access is Scope.READ and not needs_service_key(endpoint))
-    target.accepts(having({endpoint.access, Scope.READ}))
+    target.accepts(having({endpoint.access, *endpoint.also, Scope.READ}))
 
 
 @each(FOR_ONE_USER)
@@ -160,7 +161,7 @@ def test_a_default_browser_token_can_neither_write_messages_nor_erase(endpoint, 
     token = body(server.as_user(target.name).post("/v1/tokens"), 201)["token"]
     entries_before = {row[-1] for row in admin.rows_of(target.name)["messages"]}
     response, changed = target.send(signed(token))
-    is_allowed = not needs_service_key(endpoint) and endpoint.access not in (Scope.APPEND, Scope.ERASE)
+    is_allowed = not needs_service_key(endpoint) and BROWSER_SCOPES.issuperset([endpoint.access, *endpoint.also])
     assert response.status_code == (endpoint.status if is_allowed else 403)
     assert not changed & {"owners", "keys", "key_apps"}
     new_entries = {row[-1] for row in admin.rows_of(target.name)["messages"]} - entries_before - {None}
@@ -169,6 +170,15 @@ def test_a_default_browser_token_can_neither_write_messages_nor_erase(endpoint, 
         said.remove(assistant(GREETING))
         assert said.pop()["role"] == "user"
     assert said == []
+
+
+@each(FOR_ONE_USER)
+@pytest.mark.parametrize("scopes", [None, sorted(ALL_SCOPES - {Scope.PRIVATE})], ids=["default", "all but private"])
+def test_no_route_gives_private_data_to_a_token_without_the_scope(endpoint, scopes, target, server):
+    token = body(server.as_user(target.name).post("/v1/tokens", json={"scopes": scopes}), 201)["token"]
+    response, _ = target.send(signed(token))
+    assert BACKENDS not in response.text and "private_metadata" not in response.text
+    assert (response.status_code == 403) >= ("checkpoints" in endpoint.path)
 
 
 @pytest.mark.parametrize(

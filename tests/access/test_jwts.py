@@ -63,6 +63,7 @@ class Provider(HTTPServer):
 class _JwksHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.fetches += 1
+        self.server.user_agent = self.headers["user-agent"]
         self.send_response(self.server.answer[0])
         self.end_headers()
         self.wfile.write(self.server.answer[1])
@@ -103,7 +104,7 @@ async def new_app(tmp_path):
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(**fields):
-            app = create_app(tmp_path / "db", jwt=JwtSettings(issuer=ISSUER, audience="chatkeep", **fields))
+            app = create_app(tmp_path / "db", jwt=JwtSettings(**{"issuer": ISSUER, "audience": "chatkeep"} | fields))
             await stack.enter_async_context(app.lifespan())
             client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
             await stack.enter_async_context(client)
@@ -137,6 +138,10 @@ def test_a_server_without_jwt_settings_accepts_none(server):
         {"iss": [ISSUER]},
         {"aud": "another"},
         {"aud": []},
+        {"aud": "another", "azp": "chatkeep"},
+        {"aud": None, "azp": "another", "client_id": "chatkeep"},
+        {"aud": None, "client_id": "another"},
+        {"aud": None, "azp": {}},
         *({"exp": value} for value in (1, "soon", float("nan"), float("inf"), [], 10**400)),
         {"nbf": 2**40},
         *({"sub": value} for value in ("", " ann", "a\0b", "\ud800", "a" * 257, True, ["ann"], {})),
@@ -148,6 +153,23 @@ def test_a_server_without_jwt_settings_accepts_none(server):
 )
 def test_a_token_that_breaks_a_rule_is_401(by_secret, changes):
     assert "refused" in error(me(by_secret, token(**changes)), 401)["message"]
+
+
+@pytest.mark.anyio
+async def test_without_aud_the_party_that_the_token_was_issued_to_is_checked(new_app):
+    sign_in = await new_app(secret=SECRET, audience=["https://shop.test", "3n4b5urk"])
+    for claims in ({"azp": "https://shop.test"}, {"client_id": "3n4b5urk", "token_use": "access"}):
+        assert body(await sign_in(token(aud=None, **claims)))["user"] == "ann"
+    assert '"azp"' in error(await sign_in(token(aud=None, azp="https://other.test")), 401)["message"]
+
+
+@pytest.mark.anyio
+async def test_the_provider_is_told_who_asks_and_its_refusal_is_logged(new_app, provider, caplog):
+    provider.answer = (403, b"")
+    sign_in = await new_app(jwks_url=provider.url)
+    error(await sign_in(provider_token("rsa")), 503)
+    assert provider.user_agent.startswith("chatkeep/")
+    assert [record.fields["status"] for record in caplog.records if "JWKS" in record.message] == [403]
 
 
 def test_clock_skew_is_allowed_at_the_start_of_a_token_and_not_at_its_end(by_secret):
@@ -163,6 +185,10 @@ def test_clock_skew_is_allowed_at_the_start_of_a_token_and_not_at_its_end(by_sec
         ({"scope": "openid chatkeep:read chatkeep:append"}, "read append"),
         ({"scp": ["chatkeep:read", 7, "chatkeep:erase"]}, "read erase"),
         ({"scope": "chatkeep:read chatkeep:unknown"}, "read"),
+        ({"scope": "openid https://api.example/chatkeep:read"}, "read"),
+        ({"scope": "chatkeep/read https://api.example/chatkeep/private"}, "read private"),
+        ({"scope": "openid", "scp": "api://1234/Chatkeep.Read"}, "read"),
+        ({"scope": "notchatkeep:append"}, "read chat rename delete feedback"),
     ],
 )
 def test_only_scopes_with_our_prefix_count(by_secret, claims, scopes):

@@ -8,7 +8,7 @@ from chatkeep.model import times
 from tests.support.api import body, create, error, pages
 from tests.support.servers import query
 
-EVERY_SCOPE = ["read", "chat", "rename", "delete", "feedback", "append", "erase"]
+EVERY_SCOPE = ["read", "chat", "rename", "delete", "feedback", "append", "erase", "private"]
 
 
 def test_the_store_holds_only_the_hash_of_a_key_or_token(server, admin, api, name):

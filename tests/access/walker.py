@@ -9,6 +9,7 @@ from chatkeep.model.callers import Scope
 from tests.support.api import assistant, body, checkpoint_update, session_path, user
 
 CANARY = "zqcanary"
+BACKENDS = f"{CANARY}-backend"  # In what only the backend may see.
 ENDPOINTS = [endpoint for route in create_app().api_routes for endpoint in route.app.endpoints.values()]
 GUARDED = [endpoint for endpoint in ENDPOINTS if endpoint.access is not Access.PUBLIC]
 FOR_ONE_USER = [endpoint for endpoint in ENDPOINTS if isinstance(endpoint.access, Scope)]
@@ -33,13 +34,18 @@ def store_canaries(client, headers):
         "id": "private",
         "title": f"{CANARY} title",
         "project": f"{CANARY}-project",
+        "metadata": {"plan": "free"},
+        "private_metadata": {"risk": BACKENDS},
         "messages": [{"id": "opening", "message": user(f"{CANARY} question")}, assistant(f"{CANARY} answer")],
     }
     number = body(client.post("/v1/sessions", json=session, headers=headers), 201)["number"]
-    body(client.post(f"{path}/metrics", json={"type": "note", "data": {"text": CANARY}}, headers=headers), 201)
+    body(client.post(f"{path}/metrics", json={"type": "note", "data": {"text": BACKENDS}}, headers=headers), 201)
+    body(client.post(f"{path}/metrics", json={"type": "feedback", "data": {"text": CANARY}}, headers=headers), 201)
     body(client.put(f"{path}/diagram", json={"format": "text", "content": CANARY}, headers=headers))
     body(client.put(f"{path}/summary", json={"content": CANARY, "through_id": "opening"}, headers=headers))
     body(client.put(f"{path}/checkpoints", json=checkpoint_update(CANARY), headers=headers))
+    state = checkpoint_update(BACKENDS) | {"checkpoint_id": "inner", "namespace": "inner"}
+    body(client.put(f"{path}/checkpoints", json=state, headers=headers))
     sessions = dict.fromkeys(["session_id", "thread_id"], "private")
     sessions |= {"through_id": "opening", "max_tokens": 1000}
     return sessions | {"message_id": "opening", "run_id": "run", "q": CANARY, "number": number}

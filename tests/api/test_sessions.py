@@ -30,6 +30,7 @@ def test_session_needs_no_body(api):
         "head_id": None,
         "created_at": made["created_at"],
         "updated_at": made["created_at"],
+        "private_metadata": {},
     }
 
 

@@ -11,7 +11,7 @@ def test_a_key_is_printed_alone_and_works_on_a_running_server(succeeds, server):
     printed = succeeds("keys", "create", "--db", server.store, "--user", "cli-reader", "--read-only")
     assert re.fullmatch(r"ck_\w+\n", printed)
     client = server.client(printed.strip())
-    assert body(client.get("/v1/me"))["scopes"] == ["read"]
+    assert body(client.get("/v1/me"))["scopes"] == ["read", "private"]
     error(client.post("/v1/sessions"), 403)
 
 

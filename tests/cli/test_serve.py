@@ -104,7 +104,7 @@ def test_every_option_can_be_set_by_its_variable(succeeds, served, monkeypatch):
     assert port != 8000 and (db, workers, log_level) == ("other.db", 3, "error")
     claims = {"user_claim": "uid", "app_claim": "tenant", "app": "shop"}
     assert settings == Settings(
-        jwt=JwtSettings(issuer="i", audience="a", secret=SECRET, algorithms=["HS384", "HS512"], **claims),
+        jwt=JwtSettings(issuer="i", audience=["a"], secret=SECRET, algorithms=["HS384", "HS512"], **claims),
         cors_origins=["https://a.test", "https://b.test", "https://c.test"],
         retention=timedelta(weeks=2),
         rate_limit=7,

@@ -68,7 +68,7 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(
         (alice.token(), chatkeep.Token),
         (erasure := alice.erase(), chatkeep.Erasure),
     ]:
-        assert result.keys() == kind.__required_keys__
+        assert result.keys() - {"private_metadata"} == kind.__required_keys__
     assert erasure == {"app": "default", "user": user_name, "status": "erased"}
     assert alice.sessions() == []
     unreached = {one.handler for one in all_endpoints() if one.api is native_api} - reached

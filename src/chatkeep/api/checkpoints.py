@@ -22,6 +22,7 @@ from chatkeep.model.sessions import Session
 api = Api("LangGraph checkpoints", (), NativeError, explain)
 
 _CHECKPOINTS = "/v1/sessions/{session_id}/checkpoints"
+_PRIVATE = (Scope.PRIVATE,)
 _EXAMPLE = {"checkpoint_id": "c1", "writes": [["task", "", 0, "answer", ["null", ""]]]}
 
 
@@ -29,19 +30,19 @@ class Removed(Struct):
     removed: int
 
 
-@api.route("PUT", _CHECKPOINTS, access=Scope.APPEND, errors=(409, 410), example=_EXAMPLE)
+@api.route("PUT", _CHECKPOINTS, access=Scope.APPEND, also=_PRIVATE, errors=(409, 410), example=_EXAMPLE)
 async def save_checkpoint(call: Call, session_id: str, body: CheckpointUpdate) -> Numbered:
     """Store a checkpoint or its writes, making the session if need be."""
     return await saving.save_update(call.db, call.owner, session_id, body)
 
 
-@api.route("GET", _CHECKPOINTS, access=Scope.READ, errors=(404,))
+@api.route("GET", _CHECKPOINTS, access=Scope.READ, also=_PRIVATE, errors=(404,))
 async def load_checkpoint(call: Call, session_id: str, query: CheckpointQuery) -> Loaded:
     """Get a checkpoint with its writes and pieces."""
     return await loading.load_checkpoint(call.db, call.owner, session_id, query)
 
 
-@api.route("DELETE", _CHECKPOINTS, access=Scope.DELETE, errors=(404,))
+@api.route("DELETE", _CHECKPOINTS, access=Scope.DELETE, also=_PRIVATE, errors=(404,))
 async def prune_checkpoints(call: Call, session_id: str, query: Pruning) -> Removed:
     """Remove a thread's checkpoints. Its transcript stays."""
     return Removed(await pruning.prune_checkpoints(call.db, call.owner, session_id, query, call.idempotency_key))
@@ -51,6 +52,7 @@ async def prune_checkpoints(call: Call, session_id: str, query: Pruning) -> Remo
     "POST",
     "/v1/sessions/{session_id}/copy",
     access=Scope.APPEND,
+    also=(Scope.READ, Scope.PRIVATE),
     status=201,
     errors=(404, 409, 410),
     example={},
@@ -58,17 +60,16 @@ async def prune_checkpoints(call: Call, session_id: str, query: Pruning) -> Remo
 )
 async def copy_thread(call: Call, session_id: str, body: ThreadCopy) -> Session:
     """Copy a session with all of its branches and checkpoints."""
-    call.grant.require(Scope.READ)  # The answer shows the session.
     return await copying.copy_thread(call.db, call.owner, session_id, body, call.idempotency_key)
 
 
-@api.route("GET", "/v1/checkpoints", access=Scope.READ)
+@api.route("GET", "/v1/checkpoints", access=Scope.READ, also=_PRIVATE)
 async def list_checkpoints(call: Call, query: HeaderQuery) -> Page[CheckpointHeader]:
     """List checkpoints, newest first, without their values."""
     return await loading.list_headers(call.db, call.owner, query)
 
 
-@api.route("DELETE", "/v1/runs/{run_id}/checkpoints", access=Scope.DELETE)
+@api.route("DELETE", "/v1/runs/{run_id}/checkpoints", access=Scope.DELETE, also=_PRIVATE)
 async def delete_run(call: Call, run_id: str) -> Removed:
     """Remove the checkpoints of one run."""
     return Removed(await pruning.delete_run(call.db, call.owner, run_id))

@@ -114,17 +114,17 @@ api = Api("OpenAI Conversations", (_CONVERSATIONS,), OpenAIError, explain, _retr
     _CONVERSATIONS,
     access=Scope.CHAT,
     errors=(409, 410),
-    example={"metadata": {"topic": "travel"}},
+    example={},
     body_is_optional=True,
 )
 async def create_conversation(call: Call, body: NewConversation) -> Conversation:
     """Create a conversation.
 
-    Giving it `items` also needs the `append` scope.
+    Giving it `items` or `metadata` also needs the `append` scope.
     """
     first_items = _NO_ITEMS if body.items is UNSET or body.items == Raw(b"null") else compact(body.items)
-    if first_items != _NO_ITEMS:
-        call.grant.require(Scope.APPEND)
+    if first_items != _NO_ITEMS or body.metadata:
+        call.owner.require(Scope.APPEND, "Giving a conversation items or metadata")
     return _conversation(
         await items.create_conversation(call.db, call.owner, body.metadata, first_items, call.idempotency_key)
     )
@@ -145,10 +145,16 @@ async def get_conversation(call: Call, session_id: str) -> Conversation:
     return _conversation(await sessions.get_session(call.db, call.owner, session_id))
 
 
-@api.route("POST", _CONVERSATION, access=Scope.RENAME, errors=(404, 409, 410), example={"metadata": {"to": "Oslo"}})
+@api.route(
+    "POST",
+    _CONVERSATION,
+    access=Scope.RENAME,
+    also=(Scope.READ, Scope.APPEND),
+    errors=(404, 409, 410),
+    example={"metadata": {"to": "Oslo"}},
+)
 async def update_conversation(call: Call, session_id: str, body: ConversationChanges) -> Conversation:
     """Replace a conversation's metadata."""
-    call.grant.require(Scope.READ)  # The answer shows the conversation.
     metadata = body.metadata or {}
     return _conversation(await items.set_metadata(call.db, call.owner, session_id, metadata, call.idempotency_key))
 
@@ -179,10 +185,12 @@ async def get_item(call: Call, session_id: str, message_id: str) -> RawObject:
     return as_listed(await items.get_item(call.db, call.owner, session_id, message_id))
 
 
-@api.route("DELETE", _ITEM, access=Scope.DELETE, errors=(404, 409))
+@api.route("DELETE", _ITEM, access=Scope.DELETE, also=(Scope.READ,), errors=(404, 409))
 async def delete_item(call: Call, session_id: str, message_id: str) -> Conversation:
-    """Delete one item for good."""
-    call.grant.require(Scope.READ)  # The answer shows the conversation.
+    """Delete one item for good.
+
+    Anything but the words of the user or the assistant also needs the `append` scope.
+    """
     return _conversation(await items.delete_item(call.db, call.owner, session_id, message_id, call.idempotency_key))
 
 

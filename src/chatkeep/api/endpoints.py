@@ -67,6 +67,8 @@ class Endpoint:
     path: str
     handler: Handler
     access: Scope | Access
+    also: tuple[Scope, ...]  # Needed as well.
+    instead: Scope | None  # Admits a caller too. The handler then says which of the two the request needs.
     status: int
     returns: Any
     errors: tuple[int, ...]
@@ -96,6 +98,8 @@ class Api:
         method: str,
         *paths: str,
         access: Scope | Access,
+        also: tuple[Scope, ...] = (),
+        instead: Scope | None = None,
         status: int = 200,
         returns: Any = None,
         errors: tuple[int, ...] = (),
@@ -109,7 +113,8 @@ class Api:
             answer, query, body = returns or types["return"], types.get("query"), types.get("body")
             for path in paths:
                 endpoint = Endpoint(
-                    method, path, handler, access, status, answer, errors, example, query, body, body_is_optional, self
+                    *(method, path, handler, access, also, instead, status, answer, errors, example),
+                    *(query, body, body_is_optional, self),
                 )
                 self.endpoints.append(endpoint)
                 ENDPOINT_OF.setdefault(handler, endpoint)

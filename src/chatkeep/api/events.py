@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncGenerator
 
 import msgspec
+from msgspec.structs import replace
 
+from chatkeep import sharing
 from chatkeep.api.endpoints import Call, Stream
 from chatkeep.api.native import api, explain
 from chatkeep.chat.watching import Watch
 from chatkeep.formats import sse
-from chatkeep.history.events import Position, find_start, read_events
+from chatkeep.history.events import Mark, Position, find_start, read_events
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError
 from chatkeep.model.replies import EventQuery
@@ -36,7 +39,7 @@ async def _follow(call: Call, session_id: str, position: Position, is_endless: b
         try:
             while True:
                 watch.news.clear()
-                events, watch.mark = await read_events(call.db, call.owner, position)
+                events, watch.mark, position = await sharing.run(functools.partial(_read, call, position))
                 watch.check()
                 encoded = b"".join(event.encode() for event in events)
                 del events  # A slow reader keeps this frame waiting.
@@ -55,6 +58,13 @@ async def _follow(call: Call, session_id: str, position: Position, is_endless: b
             if error.status == 500:
                 raise
             yield sse.Event("error", msgspec.json.encode(explain(error)[1])).encode()
+
+
+async def _read(call: Call, position: Position) -> tuple[list[sse.Event], Mark | None, Position]:
+    moved = replace(
+        position, lengths=[*position.lengths]
+    )  # A read that has to start again must do so from the same place.
+    return *await read_events(call.db, call.owner, moved), moved
 
 
 async def _has_news(watch: Watch) -> bool:

@@ -1,12 +1,12 @@
 """Turning a request's query and body into the types that its handler takes."""
 
-import asyncio
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from chatkeep.model import limits
 from chatkeep.model.errors import TooLarge
 from chatkeep.model.json_input import parse_document, parse_strings
+from chatkeep.sharing import in_thread
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def parse_query(parameters: Iterable[tuple[str, str]], expected: type[T]) -> T:
 
 async def parse_body(data: bytes, expected: type[T]) -> T:
     if len(data) > LONG_PARSE_BYTES:
-        return await asyncio.to_thread(parse_document, data, expected)
+        return await in_thread(parse_document, data, expected)
     return parse_document(data, expected)
 
 

@@ -53,7 +53,7 @@ async def add_batch_part(call: Call, session_id: str, body: BatchPart) -> Added:
     `replace` also needs the `delete` scope.
     """
     if body.replace:
-        call.grant.require(Scope.DELETE)
+        call.owner.require(Scope.DELETE)
     added = await batches.add_part(call.db, call.owner, session_id, body, call.idempotency_key)
     call.live.watcher.wake(call.owner, session_id)
     return Added(added)
@@ -86,6 +86,9 @@ async def clear_session(call: Call, session_id: str) -> Deleted:
 
 @api.route("DELETE", _MESSAGES + "/{message_id}", access=Scope.DELETE, errors=(404,))
 async def delete_message(call: Call, session_id: str, message_id: str) -> Deleted:
-    """Delete one message for good. Its children join its parent."""
+    """Delete one message for good. Its children join its parent.
+
+    Anything but the words of the user or the assistant also needs the `append` scope.
+    """
     await deletion.delete_message(call.db, call.owner, session_id, message_id, call.idempotency_key)
     return Deleted(message_id, True)

@@ -5,7 +5,7 @@ from chatkeep.api.native import api
 from chatkeep.history import records
 from chatkeep.model.callers import Scope
 from chatkeep.model.pages import Page, PageQuery
-from chatkeep.model.records import Diagram, Metric, NewMetric
+from chatkeep.model.records import FEEDBACK, Diagram, Metric, NewMetric
 
 _METRICS = "/v1/sessions/{session_id}/metrics"
 _DIAGRAM = "/v1/sessions/{session_id}/diagram"
@@ -15,18 +15,26 @@ _DIAGRAM = "/v1/sessions/{session_id}/diagram"
     "POST",
     _METRICS,
     access=Scope.FEEDBACK,
+    instead=Scope.APPEND,
     status=201,
     errors=(404, 409, 410),
     example={"type": "feedback", "data": {"score": 1}},
 )
 async def add_metric(call: Call, session_id: str, body: NewMetric) -> Metric:
-    """Record a score, feedback or token usage."""
+    """Record a score, feedback or token usage.
+
+    The type `feedback` needs the scope of that name, and any other type needs `append`.
+    """
+    call.owner.require(Scope.FEEDBACK if body.type == FEEDBACK else Scope.APPEND, "A metric of this type")
     return await records.add_metric(call.db, call.owner, session_id, body, call.idempotency_key)
 
 
 @api.route("GET", _METRICS, access=Scope.READ, errors=(404,))
 async def list_metrics(call: Call, session_id: str, query: PageQuery) -> Page[Metric]:
-    """List a session's metrics, oldest first."""
+    """List a session's metrics, oldest first.
+
+    Without the `private` scope it lists only those of the type `feedback`.
+    """
     return await records.list_metrics(call.db, call.owner, session_id, query)
 
 

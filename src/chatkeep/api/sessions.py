@@ -1,5 +1,7 @@
 """Sessions."""
 
+from collections.abc import Callable
+
 from msgspec import UNSET
 
 from chatkeep.api.endpoints import Call
@@ -10,6 +12,12 @@ from chatkeep.model.pages import Page
 from chatkeep.model.sessions import Fork, NewSession, Session, SessionChanges, SessionQuery
 
 _SESSION = "/v1/sessions/{session_id}"
+# The labels that a backend sets, and may act on.
+_GUARDED_LABELS = {
+    "metadata": [Scope.APPEND],
+    "agent_type": [Scope.APPEND],
+    "private_metadata": [Scope.APPEND, Scope.PRIVATE],
+}
 
 
 @api.route(
@@ -24,16 +32,19 @@ _SESSION = "/v1/sessions/{session_id}"
 async def create_session(call: Call, body: NewSession) -> Session:
     """Create a session.
 
-    Giving it `messages` also needs the `append` scope.
+    `messages`, `metadata` and `agent_type` also need the `append` scope, and `private_metadata` that and `private`.
     """
     if body.messages is not UNSET:
-        call.grant.require(Scope.APPEND)
+        call.owner.require(Scope.APPEND, "Writing messages")
+    _check_labels(call, lambda name: bool(getattr(body, name)))
     return await sessions.create_session(call.db, call.owner, body, call.idempotency_key)
 
 
 @api.route("GET", "/v1/sessions", access=Scope.READ)
 async def list_sessions(call: Call, query: SessionQuery) -> Page[Session]:
     """List sessions, latest activity first."""
+    if query.private_metadata:
+        call.owner.require(Scope.PRIVATE, "Filtering by private_metadata")
     return await listing.list_sessions(call.db, call.owner, query)
 
 
@@ -45,8 +56,12 @@ async def get_session(call: Call, session_id: str) -> Session:
 
 @api.route("PATCH", _SESSION, access=Scope.RENAME, errors=(404,), example={"title": "Oslo in May"})
 async def update_session(call: Call, session_id: str, body: SessionChanges) -> Session:
-    """Change a session, or move its head."""
-    call.grant.require(Scope.READ)  # The answer shows the session.
+    """Change a session, or move its head.
+
+    It also needs `read`. `metadata` and `agent_type` need `append`, and `private_metadata` that and `private`.
+    """
+    call.owner.require(Scope.READ)  # The answer shows the session.
+    _check_labels(call, lambda name: getattr(body, name) is not UNSET)
     return await sessions.update_session(call.db, call.owner, session_id, body, call.idempotency_key)
 
 
@@ -68,5 +83,11 @@ async def delete_session(call: Call, session_id: str) -> Deleted:
 )
 async def fork_session(call: Call, session_id: str, body: Fork) -> Session:
     """Copy the branch up to a message into a new session."""
-    call.grant.require(Scope.READ)  # The answer shows the session.
+    call.owner.require(Scope.READ)  # The answer shows the session.
     return await sessions.fork_session(call.db, call.owner, session_id, body, call.idempotency_key)
+
+
+def _check_labels(call: Call, is_written: Callable[[str], bool]) -> None:
+    for name in filter(is_written, _GUARDED_LABELS):
+        for scope in _GUARDED_LABELS[name]:
+            call.owner.require(scope, f"Writing {name}")

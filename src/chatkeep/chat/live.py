@@ -1,16 +1,17 @@
 """The turns and event streams that one worker has going."""
 
 import asyncio
+import contextlib
 import functools
 from typing import Any
 
+from chatkeep import sharing
 from chatkeep.chat.questions import Prompt
 from chatkeep.chat.settings import ChatSettings
 from chatkeep.chat.turn import Turn, Writer, replay
 from chatkeep.chat.watching import Watcher
 from chatkeep.history.turns import begin_turn
 from chatkeep.model.callers import Owner
-from chatkeep.model.errors import Overloaded
 from chatkeep.storage import Database
 
 
@@ -19,6 +20,7 @@ class Live:
         self.settings = settings
         self.watcher = Watcher(db, settings.max_streams)
         self._db = db
+        self._turns = sharing.Quota(settings.max_streams, "turns running")
         self._writers: set[asyncio.Task[None]] = set()
         self._stop: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._stopping: asyncio.TimerHandle | None = None
@@ -33,19 +35,23 @@ class Live:
     ) -> Turn:
         """Return once the model has accepted the request. `parameters` go to it, and name a chosen `model`."""
         assert self._provider is not None and prompt.question.session.id is not None
-        if len(self._writers) >= self.settings.max_streams:
-            raise Overloaded("The server has as many turns running as it can take. Retry shortly.")
-        slot = await begin_turn(self._db, owner, prompt.question, self.settings.max_turns, key, request)
-        turn = Turn(slot, parameters["model"])
-        if slot.is_replay:
-            await replay(self._db, turn)
-        else:
-            wake = functools.partial(self.watcher.wake, owner, prompt.question.session.id)
-            writer = Writer(self._db, turn, wake)
-            task = asyncio.create_task(writer.run(self._provider, prompt, parameters, self._stop))
-            self._writers.add(task)
-            task.add_done_callback(self._writers.discard)
-            wake()
+        with contextlib.ExitStack() as held:
+            self._turns.take(owner)
+            held.callback(self._turns.give_back, owner)
+            slot = await begin_turn(self._db, owner, prompt.question, self.settings.max_turns, key, request)
+            sharing.step_aside()
+            turn = Turn(slot, parameters["model"])
+            if slot.is_replay:
+                await replay(self._db, turn)
+            else:
+                wake = functools.partial(self.watcher.wake, owner, prompt.question.session.id)
+                writer = Writer(self._db, turn, wake)
+                task = asyncio.create_task(writer.run(self._provider, prompt, parameters, self._stop))
+                self._writers.add(task)
+                task.add_done_callback(self._writers.discard)
+                held_by_task = held.pop_all()
+                task.add_done_callback(lambda _: held_by_task.close())
+                wake()
         await turn.accepted()
         return turn
 

@@ -1,7 +1,5 @@
 """Checking the messages that a caller sends for a turn."""
 
-import asyncio
-
 import msgspec
 from msgspec import Raw, Struct
 
@@ -15,6 +13,7 @@ from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.model.json_input import compact, parse_value
 from chatkeep.model.names import new_id
 from chatkeep.model.sessions import NewSession
+from chatkeep.sharing import in_thread
 
 INSTRUCTION_ROLES = ("system", "developer")
 
@@ -27,7 +26,7 @@ class Prompt(Struct):
 
 async def read_prompt(session: NewSession, messages: Raw, regenerate: bool, budget: int) -> Prompt:
     if len(messages) > LONG_WORK_BYTES // 4:
-        return await asyncio.to_thread(_parse, session, messages, regenerate, budget)
+        return await in_thread(_parse, session, messages, regenerate, budget)
     return _parse(session, messages, regenerate, budget)
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Raw
 
+from chatkeep import sharing
 from chatkeep.chat.calls import CallNumbering
 from chatkeep.chat.questions import INSTRUCTION_ROLES, Prompt, role_of
 from chatkeep.chat.reasoning import with_plain_content, without_reasoning
@@ -166,8 +167,8 @@ class Writer:
 
     async def _ask(self, provider: "Provider", prompt: Prompt, parameters: dict[str, Any]) -> None:
         slot = self._slot
-        context = await build_context(
-            self._db, slot.owner, slot.number, prompt.history_tokens, tip_id=slot.entry.parent_id
+        context = await sharing.run(
+            lambda: build_context(self._db, slot.owner, slot.number, prompt.history_tokens, tip_id=slot.entry.parent_id)
         )
         messages = list(context.messages)
         # Many chat templates take system messages only at the start.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from chatkeep.history.keys import KEY_PREFIX, unrevoked_keys
 from chatkeep.model import times
 from chatkeep.model.callers import Grant, Owner
 from chatkeep.model.errors import ChatkeepError, Overloaded, Unauthenticated, Unavailable
+from chatkeep.sharing import Quota
 from chatkeep.storage import Database
 
 _log = logging.getLogger("chatkeep")
@@ -42,9 +44,8 @@ class Watcher:
     def __init__(self, db: Database, most_streams: int) -> None:
         self._db = db
         self._loop = asyncio.get_running_loop()
-        self._most_streams = most_streams
+        self._streams = Quota(most_streams, "event streams open")
         self._watches: dict[tuple[Owner, str], set[Watch]] = {}
-        self._count = 0
         self._poller: asyncio.Task[None] | None = None
         self._is_closed = False
 
@@ -52,17 +53,15 @@ class Watcher:
     def watching(self, owner: Owner, session_id: str, watch: Watch) -> Iterator[None]:
         if self._is_closed:
             raise shutting_down()
-        if self._count >= self._most_streams:
-            raise Overloaded("The server has as many event streams open as it can take. Retry shortly.")
+        self._streams.take(owner)
         watches = self._watches.setdefault((owner, session_id), set())
         watches.add(watch)
-        self._count += 1
         if self._poller is None or self._poller.done():
-            self._poller = asyncio.create_task(self._poll())
+            self._poller = asyncio.create_task(self._poll(), context=contextvars.Context())  # It is no one user's.
         try:
             yield
         finally:
-            self._count -= 1
+            self._streams.give_back(owner)
             watches.remove(watch)
             if not watches:
                 del self._watches[owner, session_id]

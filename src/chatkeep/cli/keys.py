@@ -10,7 +10,7 @@ from chatkeep.cli.options import DEFAULT_DB, AsJson, Db, choose_app, parse_durat
 from chatkeep.cli.output import print_json, print_table, short_time
 from chatkeep.history import keys
 from chatkeep.model import times
-from chatkeep.model.callers import ALL_SCOPES, DEFAULT_APP, Scope
+from chatkeep.model.callers import ALL_SCOPES, DEFAULT_APP, READ_ONLY_SCOPES
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.storage import Database
 
@@ -40,7 +40,7 @@ def create(
 
     async def work(store: Database) -> str:
         chosen = apps or [DEFAULT_APP if user is None else await choose_app(store, user, None)]
-        return await keys.create_key(store, user, chosen, [Scope.READ] if read_only else ALL_SCOPES, expires_at)
+        return await keys.create_key(store, user, chosen, READ_ONLY_SCOPES if read_only else ALL_SCOPES, expires_at)
 
     print(with_store(db, work, create=True))
 

@@ -82,7 +82,9 @@ def serve(
     jwt_jwks_url: Annotated[str | None, _option("jwt-jwks-url", "URL", "Accept JWTs signed by these keys.")] = None,
     jwt_secret: Annotated[str | None, _option("jwt-secret", "SECRET", "Accept JWTs signed with this secret.")] = None,
     jwt_issuer: Annotated[str | None, _option("jwt-issuer", "ISS", "The issuer that a JWT must have.")] = None,
-    jwt_audience: Annotated[str | None, _option("jwt-audience", "AUD", "The audience that a JWT must have.")] = None,
+    jwt_audience: Annotated[
+        list[str] | None, _option("jwt-audience", "AUD", "What a JWT's aud, azp or client_id must be; repeat for more.")
+    ] = None,
     jwt_algorithm: Annotated[
         list[str] | None,
         _option("jwt-algorithm", "ALG", "Repeat for more. By default RS256 and ES256, or HS256 with a secret."),
@@ -100,7 +102,7 @@ def serve(
     if jwt_jwks_url or jwt_secret or jwt_issuer or jwt_audience or jwt_algorithm or jwt_app_claim:
         jwt = JwtSettings(
             issuer=jwt_issuer or "",
-            audience=jwt_audience or "",
+            audience=jwt_audience or (),
             jwks_url=jwt_jwks_url,
             secret=jwt_secret,
             algorithms=_split_commas(jwt_algorithm),

@@ -148,13 +148,15 @@ class AsyncChat:
         project: str | UnsetType | None = UNSET,
         agent_type: str | UnsetType = UNSET,
         metadata: Mapping[str, str] | UnsetType = UNSET,
+        private_metadata: Mapping[str, str] | UnsetType = UNSET,
         pinned: bool | UnsetType = UNSET,
         archived: bool | UnsetType = UNSET,
         head_id: str | UnsetType | None = UNSET,
     ) -> SessionInfo:
         """Change the fields that are given. `head_id` makes another branch current."""
-        labels = {"title": title, "project": project, "agent_type": agent_type, "metadata": metadata}
-        body = encode_body({**labels, "pinned": pinned, "archived": archived, "head_id": head_id})
+        labels = {"title": title, "project": project, "agent_type": agent_type}
+        pairs = {"metadata": metadata, "private_metadata": private_metadata}
+        body = encode_body({**labels, **pairs, "pinned": pinned, "archived": archived, "head_id": head_id})
         info: SessionInfo = await self._caller.ask(sessions.update_session, self._path, body=body)
         return info
 
@@ -238,13 +240,15 @@ class AsyncUser:
         project: str | None = None,
         agent_type: str | None = None,
         metadata: Mapping[str, str] | None = None,
+        private_metadata: Mapping[str, str] | None = None,
         created_at: datetime | str | None = None,
         messages: Sequence[Message] = (),
         idempotency_key: str | None = None,
     ) -> AsyncChat:
         """Create a session, and raise `Conflict` if the id is taken."""
-        labels = {"title": title, "project": project, "agent_type": agent_type, "metadata": metadata}
-        body = encode_body({"id": id, **labels, "created_at": created_at, "messages": _flatten([messages])})
+        labels = {"title": title, "project": project, "agent_type": agent_type}
+        pairs = {"metadata": metadata, "private_metadata": private_metadata}
+        body = encode_body({"id": id, **labels, **pairs, "created_at": created_at, "messages": _flatten([messages])})
         made = await self._caller.ask(sessions.create_session, body=body, idempotency_key=idempotency_key)
         return AsyncChat(self._caller, made["id"])
 
@@ -255,6 +259,7 @@ class AsyncUser:
         project: str | None = None,
         agent_type: str | None = None,
         metadata: Mapping[str, str] | None = None,
+        private_metadata: Mapping[str, str] | None = None,
         pinned: bool | None = None,
         archived: bool | None = None,
         created_after: datetime | str | None = None,
@@ -268,6 +273,7 @@ class AsyncUser:
             "project": project,
             "agent_type": agent_type,
             "metadata": metadata,
+            "private_metadata": private_metadata,
             "pinned": pinned,
             "archived": archived,
             "created_after": created_after,

@@ -58,6 +58,7 @@ class SessionInfo(TypedDict):
     head_id: str | None
     created_at: str
     updated_at: str
+    private_metadata: NotRequired[dict[str, str]]
 
 
 class Match(TypedDict):

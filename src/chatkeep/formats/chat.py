@@ -126,3 +126,8 @@ def text_of_part(part: ContentPart | str) -> str:
         return part
     is_text = part.type in TEXT_PARTS and isinstance(part.text, str) and not part.is_thinking
     return part.text if is_text else ""
+
+
+def part_types(message: ChatMessage) -> list[str]:
+    parts = map(_decode_part, message.content) if isinstance(message.content, list) else ()
+    return [part.type for part in parts if isinstance(part, ContentPart)]

@@ -29,7 +29,9 @@ class CheckedSession(Struct):
 
 def check_session(raw: Raw) -> CheckedSession:
     given = parse_value(compact_object(raw, "A session"), ImportedSession)
-    labels = NewSession(given.id, given.title, given.project, given.agent_type, given.metadata, given.created_at)
+    labels = NewSession(
+        given.id, given.title, given.project, given.agent_type, given.metadata, given.private_metadata, given.created_at
+    )
     drafts: list[Draft] = []
     for index, entry in enumerate(given.entries):
         if entry.parent_id is UNSET:

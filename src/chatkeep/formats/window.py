@@ -4,7 +4,6 @@ It reads no store. It is fed entries, newest first, until it has seen enough, so
 the same context from the same pages.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from itertools import takewhile
 
@@ -17,6 +16,7 @@ from chatkeep.model import limits
 from chatkeep.model.context import Context, ContextSource, Repair
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import BudgetTooSmall
+from chatkeep.sharing import in_thread
 
 TokenCounter = Callable[[Fields], int]
 # Given a cursor and a size, returns the entries before it, oldest first, and the next cursor.
@@ -36,7 +36,7 @@ async def fit_context(source: ContextSource, read_page: PageReader, max_tokens: 
     while True:
         weight += _weigh(entries)
         if weight > _LONG_WORK_BYTES:
-            context = await asyncio.to_thread(window.feed, entries, cursor is None)
+            context = await in_thread(window.feed, entries, cursor is None)
         else:
             context = window.feed(entries, cursor is None)
         if context is not None:

@@ -1,6 +1,5 @@
 """Adding messages to a session, all or nothing."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -10,12 +9,22 @@ from chatkeep.formats.drafts import Draft, is_same_message, parse_drafts
 from chatkeep.history.ownership import find_session, lock_session
 from chatkeep.history.retries import Receipt, write_once
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, save_branch
-from chatkeep.history.tree import Node, decode_entry, fetch_entries, find_message, move_head, select_by_id
+from chatkeep.history.tree import (
+    Node,
+    check_named_bytes,
+    decode_entry,
+    fetch_entries,
+    find_message,
+    move_head,
+    select_by_id,
+    weigh_by_id,
+)
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append
 from chatkeep.model.errors import Conflict, Gone, InvalidRequest, LimitExceeded, StaleHead
 from chatkeep.model.sessions import SessionRef
+from chatkeep.sharing import in_thread
 from chatkeep.storage import Database, Row, Transaction
 
 _encode = msgspec.json.Encoder().encode
@@ -35,6 +44,7 @@ async def append_messages(
     async def perform(tx: Transaction) -> tuple[list[bytes], Receipt]:
         session = await lock_session(tx, owner, ref)
         stored = await append_drafts(tx, session, request, drafts)
+        check_named_bytes(sum(len(entry) for _, entry in stored))
         return [entry for _, entry in stored], [session.number, [position for position, _ in stored]]
 
     async def replay(tx: Transaction, receipt: Receipt) -> list[bytes]:
@@ -46,7 +56,7 @@ async def append_messages(
 
 async def read_drafts(messages: Raw, parse: Callable[[Raw], list[Draft]] = parse_drafts) -> list[Draft]:
     if len(messages) > LONG_WORK_BYTES // 4:
-        return await asyncio.to_thread(parse, messages)
+        return await in_thread(parse, messages)
     return parse(messages)
 
 
@@ -56,7 +66,6 @@ async def extend_branch(
     """Store the drafts under the head, but for those in `known`. The caller saves `session`."""
     rows: list[Row] = []
     stored: list[Stored] = []
-    written_before = session.written_bytes
     for index, draft in enumerate(drafts):
         if draft.entry.id in known:
             _check_repeat(draft, known[draft.entry.id], index)
@@ -68,8 +77,6 @@ async def extend_branch(
         stored.append(known[draft.entry.id])
     if session.last_seq > limits.MESSAGES_PER_SESSION:
         raise LimitExceeded(f"A session holds up to {limits.MESSAGES_PER_SESSION} messages.", "messages")
-    if session.written_bytes - written_before > LONG_WORK_BYTES:
-        tx.expect_long_work()
     if rows:
         await tx.execute_many(
             "INSERT INTO messages (position, place, owner, session, parent, id, role, entry) "
@@ -106,8 +113,8 @@ async def _find_known(tx: Transaction, session: SessionRow, drafts: list[Draft])
     chosen_ids = [draft.entry.id for draft in drafts if draft.has_chosen_id]
     if not chosen_ids:
         return {}
-    if session.bytes_at_most(len(chosen_ids)) > LONG_WORK_BYTES:
-        tx.expect_long_work()
+    if session.bytes_at_most(len(chosen_ids)) > limits.NAMED_BYTES:
+        check_named_bytes(await weigh_by_id(tx, session, chosen_ids))
     rows = await select_by_id(tx, session, "id, position, entry", chosen_ids)
     return {message_id: (position, entry or b"") for message_id, position, entry in rows}
 

@@ -9,7 +9,7 @@ from chatkeep.history.appending import append_drafts, read_drafts
 from chatkeep.history.deletion import remove_all_messages
 from chatkeep.history.ownership import lock_session
 from chatkeep.history.retries import change_once
-from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, save_columns
+from chatkeep.history.rows import SessionRow, save_columns
 from chatkeep.model import times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append, BatchPart
@@ -43,8 +43,6 @@ async def add_part(db: Database, owner: Owner, ref: SessionRef, part: BatchPart,
 
 
 async def _hold_back(tx: Transaction, session: SessionRow, part: BatchPart) -> None:
-    if len(part.messages) > LONG_WORK_BYTES:
-        tx.expect_long_work()
     if not await tx.execute(
         "INSERT INTO batch_parts (owner, session, batch, part, created_at, messages) "
         "VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",

@@ -15,6 +15,7 @@ from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Entry, Seq
 from chatkeep.model.names import check_id, check_ids
+from chatkeep.model.records import FEEDBACK
 from chatkeep.model.sessions import Session
 from chatkeep.storage import Database, Transaction
 
@@ -147,12 +148,14 @@ async def list_projects(db: Database, owner: Owner) -> list[str]:
 
 
 async def recent_metric_data(db: Database, owner: Owner, session_id: str) -> list[bytes]:
-    """The data of the session's newest small metrics, oldest first."""
+    """The data of the session's newest small metrics, oldest first. Feedback is the user's, and measures nothing."""
+    if not owner.shows_private:
+        return []
     async with db.reading() as tx:
         session = await find_session(tx, owner, session_id)
         rows = await tx.fetch(
             f"SELECT CASE WHEN length(data) <= {_SMALL_BYTES} THEN data END FROM metrics "
-            f"WHERE owner = $1 AND session = $2 ORDER BY id DESC LIMIT {_MOST_LABELS}",
+            f"WHERE owner = $1 AND session = $2 AND type <> '{FEEDBACK}' ORDER BY id DESC LIMIT {_MOST_LABELS}",
             session.owner,
             session.number,
         )

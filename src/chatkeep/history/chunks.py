@@ -5,7 +5,7 @@ from msgspec import Raw, Struct
 
 from chatkeep.formats.deltas import to_message
 from chatkeep.formats.drafts import to_draft
-from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
+from chatkeep.history.rows import SessionRow
 from chatkeep.history.tree import decode_entry, fetch_entries, replace_message
 from chatkeep.model.entries import Entry
 from chatkeep.model.replies import Delta
@@ -32,10 +32,7 @@ async def find_reply(tx: Transaction, session: SessionRow) -> ReplyRow | None:
         return None
     columns = ", ".join(ReplyRow.__struct_fields__)
     [row] = await tx.fetch(f"SELECT {columns} FROM replies {OF_SESSION}", session.owner, session.number)
-    reply = ReplyRow(*row)
-    if reply.size > LONG_WORK_BYTES:
-        tx.expect_long_work()
-    return reply
+    return ReplyRow(*row)
 
 
 async def read_deltas(tx: Transaction, session: SessionRow, reply: ReplyRow, offset: int = 0) -> list[Delta]:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from chatkeep import sharing
+from chatkeep.formats.agent_records import is_agent_record
 from chatkeep.formats.stand_ins import stand_in_for
 from chatkeep.history.checkpoints.pieces import forget_message
 from chatkeep.history.checkpoints.pruning import forget_state
@@ -19,9 +21,9 @@ from chatkeep.history.rows import SessionRow, save_branch
 from chatkeep.history.search.changes import note_changed_message, note_cleared_session, note_deleted_session
 from chatkeep.history.summaries import forget_summary_of, remove_summary
 from chatkeep.history.titles import forget_title_of
-from chatkeep.history.tree import decode_entry, find_message, prepare_to_walk, refresh_preview
+from chatkeep.history.tree import decode_entry, fetch_entries, find_message, prepare_to_walk, refresh_preview
 from chatkeep.model import limits
-from chatkeep.model.callers import Owner
+from chatkeep.model.callers import Owner, Scope
 from chatkeep.model.names import check_id
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Transaction
@@ -90,6 +92,7 @@ async def finish_purge(db: Database, purge: Purge) -> None:
 
 async def let_others_write() -> None:
     """Other processes poll for SQLite's lock, and would miss it between batches that ran back to back."""
+    await sharing.pause()
     await asyncio.sleep(_PAUSE_SECONDS)
 
 
@@ -120,7 +123,7 @@ async def delete_message(
     check_id(message_id, "message_id")
 
     async def write(tx: Transaction) -> None:
-        await remove_message(tx, await lock_session(tx, owner, ref), message_id)
+        await remove_message(tx, owner, await lock_session(tx, owner, ref), message_id)
 
     await change_once(db, owner, idempotency_key, ("delete message", ref, message_id), write)
 
@@ -152,16 +155,22 @@ async def remove_all_messages(tx: Transaction, session: SessionRow) -> None:
     await save_branch(tx, session)
 
 
-async def remove_message(tx: Transaction, session: SessionRow, message_id: str) -> None:
+def check_may_delete(owner: Owner, stored: bytes) -> None:
+    if Scope.APPEND not in owner.scopes and is_agent_record(stored):
+        owner.require(Scope.APPEND, "Deleting a tool call, a tool's result or a system message")
+
+
+async def remove_message(tx: Transaction, owner: Owner, session: SessionRow, message_id: str) -> None:
     """Delete a message of a locked session."""
     prepare_to_walk(tx, session)
     position = (await find_message(tx, session, message_id, "message_id")).position
-    await forget_summary_of(tx, session, position)
-    await forget_title_of(tx, session, position)
     this_message = "WHERE owner = $1 AND position = $2"
     [(parent, place, role, stored)] = await tx.fetch(
         f"SELECT parent, place, role, entry FROM messages {this_message}", session.owner, position
     )
+    check_may_delete(owner, stored)
+    await forget_summary_of(tx, session, position)
+    await forget_title_of(tx, session, position)
     entry = decode_entry(stored)
     parent_id = entry.parent_id
     await tx.apply(f"UPDATE messages SET {_DELETED} {this_message}", session.owner, position)
@@ -185,13 +194,14 @@ async def _adopt_children(
     tx: Transaction, session: SessionRow, orphaned_by: int, parent: int | None, parent_id: str | None
 ) -> None:
     children = await tx.fetch(
-        "SELECT position, entry FROM messages "
+        "SELECT position FROM messages "
         "WHERE owner = $1 AND position > $2 AND position <= $3 AND parent = $2 AND role IS NOT NULL",
         session.owner,
         orphaned_by,
         session.end,
     )
-    for position, entry in children:
+    for (position,) in children:
+        [entry] = await fetch_entries(tx, session, [position])
         adopted = msgspec.json.encode(msgspec.structs.replace(decode_entry(entry), parent_id=parent_id))
         session.written_bytes += max(0, len(adopted) - len(entry))
         session.largest_entry = max(session.largest_entry, len(adopted))

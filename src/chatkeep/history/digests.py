@@ -101,6 +101,5 @@ async def _to_digests(db: Database, rows: Sequence[Row]) -> AsyncIterator[list[D
 async def _load_large(db: Database, owner_id: int, position: int) -> list[Turn]:
     """Empty if the message has just been deleted."""
     async with db.reading() as tx:
-        tx.expect_long_work()
         row = await tx.fetch_one("SELECT entry FROM messages WHERE owner = $1 AND position = $2", owner_id, position)
     return parse_turns(row[0] or b"") if row else []

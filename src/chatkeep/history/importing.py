@@ -4,7 +4,6 @@ An import only adds. What a session already has stays as it is: its labels, its 
 messages, and a head that has moved on to messages written here.
 """
 
-import asyncio
 from collections import Counter
 from typing import NamedTuple
 
@@ -19,17 +18,27 @@ from chatkeep.history.checkpoints.importing import StateDiffers, import_state, n
 from chatkeep.history.checkpoints.rows import find_thread
 from chatkeep.history.ownership import ensure_owner, select_sessions, session_not_found, set_columns
 from chatkeep.history.retries import Receipt, write_once
-from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow, save_branch
+from chatkeep.history.rows import ROW_COLUMNS, SessionRow, save_branch
 from chatkeep.history.sessions import insert_session
 from chatkeep.history.summaries import find_summary, store_summary
-from chatkeep.history.tree import Node, decode_entry, last_living, move_head, select_by_id
+from chatkeep.history.tree import (
+    Node,
+    check_named_bytes,
+    decode_entry,
+    last_living,
+    move_head,
+    select_by_id,
+    weigh_by_id,
+)
 from chatkeep.model import limits, times
-from chatkeep.model.callers import Owner
+from chatkeep.model.callers import Owner, Scope
 from chatkeep.model.errors import Conflict, InvalidRequest, LimitExceeded
 from chatkeep.model.transfer import DERIVED_ID_PREFIX, Import, Outcome, Resume
+from chatkeep.sharing import in_thread
 from chatkeep.storage import Database, Row, Transaction
 
 _MOST_NAMESAKES = 100
+_METRIC_ROW_BYTES = 256
 _STATE_DIFFERS = "Its messages were imported, but not its graph's state, which disagrees with what is stored here."
 _encode = msgspec.json.Encoder().encode
 
@@ -44,7 +53,9 @@ async def import_sessions(
     db: Database, owner: Owner, request: Import, idempotency_key: str | None = None
 ) -> list[Outcome]:
     """One outcome for each session sent. A session that fails stores nothing, and stops no other."""
-    parts = await asyncio.to_thread(_check_all, request.sessions)
+    parts = await in_thread(_check_all, request.sessions)
+    if any(isinstance(part, CheckedSession) and part.given.has_private_data for part in parts):
+        owner.require(Scope.PRIVATE, "Importing private_metadata or a graph's state")
     if request.dry_run:
         async with db.reading() as tx:
             return await _Batch(tx, owner, None).run(parts)
@@ -99,6 +110,7 @@ class _Batch:
         self._owner = owner
         self._owner_id = owner_id
         self._now = times.now()
+        self._compared_bytes = 0
         self._free_ids: set[str] = set()
         self._rows: list[Row] = []  # Messages wait here, so that many sessions share one statement.
 
@@ -180,8 +192,7 @@ class _Batch:
         named.add(part.given.summary.through_id if part.given.summary else None)
         named.update(metric.message_id for metric in part.given.metrics)
         ids = [one for one in named.union(messages) if isinstance(one, str)]
-        if session.bytes_at_most(len(ids)) > LONG_WORK_BYTES:
-            self._tx.expect_long_work()
+        self._count_compared(await weigh_by_id(self._tx, session, messages))
         rows = [
             *await select_by_id(self._tx, session, "id, position, role, entry", messages),
             *await select_by_id(self._tx, session, "id, position, role, NULL", set(ids) - messages.keys()),
@@ -192,6 +203,10 @@ class _Batch:
             )
             for id_, position, role, entry in rows
         }
+
+    def _count_compared(self, size: int) -> None:
+        self._compared_bytes += size
+        check_named_bytes(self._compared_bytes // 2)  # A chat may be compared with a namesake before it finds its own.
 
     async def _create(self, part: CheckedSession, session_id: str, owner_id: int) -> SessionRow:
         session = await insert_session(self._tx, owner_id, replace(part.labels, id=session_id), has_own_title=False)
@@ -249,14 +264,11 @@ class _Batch:
             return []
         stored: Counter[Row] = Counter()
         if session is not None and session.latest_metric is not None:
-            self._tx.expect_long_work()
-            rows = await self._tx.fetch(
-                "SELECT type, data, message_id, run_id, created_at FROM metrics "
-                "WHERE owner = $1 AND session = $2 AND created_at = ANY($3)",
-                session.owner,
-                session.number,
-                [stamp for stamp in part.metric_times if stamp],
-            )
+            of_times = "FROM metrics WHERE owner = $1 AND session = $2 AND created_at = ANY($3)"
+            args = (session.owner, session.number, [stamp for stamp in part.metric_times if stamp])
+            [(size,)] = await self._tx.fetch(f"SELECT sum(length(data) + {_METRIC_ROW_BYTES}) {of_times}", *args)
+            self._count_compared(size or 0)
+            rows = await self._tx.fetch(f"SELECT type, data, message_id, run_id, created_at {of_times}", *args)
             stored.update(tuple(row) for row in rows)
         living = {draft.entry.id for draft in part.drafts}.union(known, [None])
         living -= {message_id for message_id, one in known.items() if one.is_deleted}
@@ -310,8 +322,6 @@ class _Batch:
 
     async def _flush(self) -> None:
         rows, self._rows = self._rows, []
-        if sum(len(row[-1]) for row in rows) > LONG_WORK_BYTES // 4:
-            self._tx.expect_long_work()
         if rows:
             await self._tx.execute_many(
                 "INSERT INTO messages (position, place, owner, session, parent, id, role, entry) "

@@ -19,7 +19,7 @@ from chatkeep.formats.items import (
     without_item,
 )
 from chatkeep.history.appending import extend_branch, read_drafts
-from chatkeep.history.deletion import remove_message
+from chatkeep.history.deletion import check_may_delete, remove_message
 from chatkeep.history.ownership import ensure_owner, find_session, lock_session, set_columns
 from chatkeep.history.reading import Span, read_span
 from chatkeep.history.retries import Receipt, write_once
@@ -157,13 +157,14 @@ async def delete_item(
         session = await lock_session(tx, owner, session_id)
         entry, item = await _find_item(tx, session, item_id)
         if len(items_of(entry)) == 1:
-            await remove_message(tx, session, entry.id)
+            await remove_message(tx, owner, session, entry.id)
         elif entry.format == "chat":
-            position = session.origin + entry.seq
+            position, stored = session.origin + entry.seq, msgspec.json.encode(entry)
+            check_may_delete(owner, stored)
             rest = to_draft(replace(entry, message=without_item(entry.message, item.slot)))
             prepare_to_walk(tx, session)
             await forget_summary_of(tx, session, position)
-            await replace_message(tx, session, position, msgspec.json.encode(entry), rest)
+            await replace_message(tx, session, position, stored, rest)
             await save_branch(tx, session)
         else:
             raise Conflict(

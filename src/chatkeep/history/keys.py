@@ -36,7 +36,8 @@ class Key(Struct):
 class NewToken(Struct, forbid_unknown_fields=True):
     expires_in: Annotated[int, Meta(ge=1, le=86_400, description="Seconds until the token expires.")] = 900
     scopes: (
-        Annotated[list[Scope], Meta(min_length=1, description="By default, all but `append` and `erase`.")] | None
+        Annotated[list[Scope], Meta(min_length=1, description="By default, all but `append`, `erase` and `private`.")]
+        | None
     ) = None
 
 

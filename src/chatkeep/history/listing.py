@@ -11,7 +11,7 @@ from chatkeep.model.callers import Owner
 from chatkeep.model.errors import NotFound
 from chatkeep.model.names import check_id
 from chatkeep.model.pages import Cursor, Page, RowId, bad_cursor, cut_page, decode_cursor
-from chatkeep.model.sessions import Session, SessionQuery
+from chatkeep.model.sessions import PAIR_FIELDS, Session, SessionQuery
 from chatkeep.storage import Database
 
 
@@ -36,8 +36,9 @@ async def list_sessions(db: Database, owner: Owner, query: SessionQuery) -> Page
     for param, test in _TIME_FILTERS:
         if moment := getattr(query, param):
             conditions.append(f"AND {test} {bind(times.to_stamp(moment, param))}")
-    for key, value in query.metadata.items():
-        conditions.append(f"AND {db.json_field('metadata', bind(key))} = {bind(value)}")
+    for column in PAIR_FIELDS:
+        for key, value in getattr(query, column).items():
+            conditions.append(f"AND {db.json_field(column, bind(key))} = {bind(value)}")
     time_column = f"{query.order}_at"
     if query.cursor is not None:
         after = decode_cursor(query.cursor, _Cursor)
@@ -45,13 +46,9 @@ async def list_sessions(db: Database, owner: Owner, query: SessionQuery) -> Page
             raise bad_cursor()
         conditions.append(f"AND ({time_column}, number) < ({bind(after.time)}, {bind(after.number)})")
     rest = f"{' '.join(conditions)} ORDER BY {time_column} DESC, number DESC LIMIT {bind(query.limit + 1)}"
-    if query.metadata or query.agent_type or query.pinned or query.archived:
-        async with db.reading() as tx:
-            tx.expect_long_work()  # No index serves these, so they may pass over all of the owner's sessions.
-            rows = await select_sessions(tx, owner, PUBLIC_COLUMNS, rest, *args)
-    else:
-        rows = await select_sessions(db, owner, PUBLIC_COLUMNS, rest, *args)
-    sessions = [to_session(row) for row in rows]
+    rows = await select_sessions(db, owner, PUBLIC_COLUMNS, rest, *args)
+    with_private = owner.shows_private
+    sessions = [to_session(row, with_private) for row in rows]
     return cut_page(sessions, query.limit, lambda last: _Cursor(query.order, getattr(last, time_column), last.number))
 
 

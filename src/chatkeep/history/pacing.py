@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+from chatkeep import sharing
+
 # A page of this many entries is read and converted in about one turn.
 ENTRIES_PER_TURN = 200
 
@@ -28,6 +30,7 @@ class Pace:
 
 async def give_way() -> None:
     """The loop takes one pass to read a request and another to answer it. A busy loop is given only one."""
+    await sharing.pause()
     began = time.monotonic()
     await asyncio.sleep(0)
     if time.monotonic() - began < _TURN_SECONDS:

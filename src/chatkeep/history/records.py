@@ -8,13 +8,13 @@ from msgspec import Raw
 
 from chatkeep.history.ownership import find_session, lock_session
 from chatkeep.history.retries import Receipt, change_once, write_once
-from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow, note_write, save_columns
+from chatkeep.history.rows import SessionRow, note_write, save_columns
 from chatkeep.history.tree import find_message
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import NotFound
 from chatkeep.model.pages import Cursor, Page, PageQuery, RowId, bad_cursor, cut_page, decode_cursor
-from chatkeep.model.records import Diagram, Metric, NewMetric
+from chatkeep.model.records import FEEDBACK, Diagram, Metric, NewMetric
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Row, Transaction
 
@@ -67,11 +67,11 @@ async def list_metrics(db: Database, owner: Owner, ref: SessionRef, query: PageQ
         session = await find_session(tx, owner, ref)
         if cursor is not None and cursor.session != session.number:
             raise bad_cursor()
-        rest, start = "AND id > $3 ORDER BY id LIMIT $4", (session.owner, session.number, cursor.after if cursor else 0)
+        visible = "" if owner.shows_private else f"AND type = '{FEEDBACK}'"
+        rest = f"{visible} AND id > $3 ORDER BY id LIMIT $4"
+        start = (session.owner, session.number, cursor.after if cursor else 0)
         sizes = await tx.fetch(f"SELECT length(data) {_OF_SESSION} {rest}", *start, query.limit)
         totals = list(accumulate(size for (size,) in sizes))
-        if totals and totals[-1] > LONG_WORK_BYTES:
-            tx.expect_long_work()
         count = bisect_right(totals, limits.PAGE_BYTES)
         rows = await tx.fetch(f"{_METRICS} {rest}", *start, count + 1)
     return cut_page([_to_metric(row) for row in rows], count, lambda last: _Cursor(session.number, last.id))
@@ -84,8 +84,6 @@ async def put_diagram(
 
     async def write(tx: Transaction) -> None:
         session = await lock_session(tx, owner, ref)
-        if len(encoded) > LONG_WORK_BYTES:
-            tx.expect_long_work()
         await tx.apply(
             "INSERT INTO diagrams (owner, session, diagram) VALUES ($1, $2, $3) "
             "ON CONFLICT (session) DO UPDATE SET diagram = excluded.diagram",
@@ -101,7 +99,6 @@ async def put_diagram(
 async def get_diagram(db: Database, owner: Owner, ref: SessionRef) -> Diagram:
     async with db.reading() as tx:
         session = await find_session(tx, owner, ref)
-        tx.expect_long_work()
         row = await tx.fetch_one(
             "SELECT diagram FROM diagrams WHERE owner = $1 AND session = $2", session.owner, session.number
         )

@@ -25,7 +25,7 @@ from chatkeep.history.chunks import (
 )
 from chatkeep.history.ownership import find_session, lock_session
 from chatkeep.history.retries import Receipt, write_once
-from chatkeep.history.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow, note_write, save_branch
+from chatkeep.history.rows import ROW_COLUMNS, SessionRow, note_write, save_branch
 from chatkeep.history.tree import decode_entry, fetch_entries, find_message, replace_message
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
@@ -171,8 +171,6 @@ async def store_chunks(tx: Transaction, session: SessionRow, reply: ReplyRow, ch
         reply.deltas, reply.size = reply.deltas + len(new), reply.size + len(batch)
         if reply.size > REPLY_BYTES:
             raise TooLarge(f"The reply is too large; the limit is {REPLY_BYTES // limits.MIB} MiB.", "deltas")
-        if len(batch) > LONG_WORK_BYTES:
-            tx.expect_long_work()
         await tx.apply(
             "INSERT INTO reply_chunks (owner, session, through, deltas) VALUES ($1, $2, $3, $4)",
             session.owner,

@@ -6,10 +6,10 @@ from datetime import timedelta
 from operator import attrgetter
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from chatkeep.model import limits, times
-from chatkeep.model.sessions import DEFAULT_TITLE, Session
+from chatkeep.model.sessions import DEFAULT_TITLE, NewSession, Session
 from chatkeep.storage import Row, Transaction
 
 POSITIONS_PER_SESSION = limits.MESSAGES_PER_SESSION + 1
@@ -37,6 +37,7 @@ class SessionRow(Struct, gc=False):
     head_id: str | None
     created_at: str
     updated_at: str
+    private_metadata: str
     owner: int
     head: int | None
     preview_position: int | None
@@ -65,15 +66,20 @@ class SessionRow(Struct, gc=False):
     def bytes_at_most(self, entries: int) -> int:
         return min(self.written_bytes, entries * self.largest_entry)
 
-    def public(self) -> Session:
-        return to_session(msgspec.structs.astuple(self)[: len(Session.__struct_fields__)])
+    def public(self, with_private: bool = False) -> Session:
+        return to_session(msgspec.structs.astuple(self)[: len(Session.__struct_fields__)], with_private)
+
+    def labels(self, session_id: str | None, title: str | None) -> NewSession:
+        """For a new session that takes over this one's labels."""
+        metadata, private = _decode_metadata(self.metadata), _decode_metadata(self.private_metadata)
+        return NewSession(session_id, title, self.project, self.agent_type, metadata, private)
 
 
 ROW_COLUMNS = ", ".join(SessionRow.__struct_fields__)
 PUBLIC_COLUMNS = ", ".join(Session.__struct_fields__)
 
 
-def to_session(public_columns: Row) -> Session:
+def to_session(public_columns: Row, with_private: bool = False) -> Session:
     (
         id_,
         number,
@@ -88,6 +94,7 @@ def to_session(public_columns: Row) -> Session:
         head,
         made,
         updated,
+        private,
     ) = public_columns
     return Session(
         id_,
@@ -103,6 +110,7 @@ def to_session(public_columns: Row) -> Session:
         head,
         made,
         updated,
+        ({} if private == "{}" else _decode_metadata(private)) if with_private else UNSET,
     )
 
 

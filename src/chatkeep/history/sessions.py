@@ -32,6 +32,7 @@ from chatkeep.model.names import new_id
 from chatkeep.model.sessions import (
     DEFAULT_AGENT_TYPE,
     DEFAULT_TITLE,
+    PAIR_FIELDS,
     Fork,
     NewSession,
     Session,
@@ -42,7 +43,7 @@ from chatkeep.storage import Database, Transaction
 
 
 async def get_session(db: Database, owner: Owner, ref: SessionRef) -> Session:
-    return (await find_session(db, owner, ref)).public()
+    return (await find_session(db, owner, ref)).public(owner.shows_private)
 
 
 async def create_session(
@@ -66,6 +67,7 @@ async def create_session(
         project=request.project,
         agent_type=request.agent_type or DEFAULT_AGENT_TYPE,
         metadata=request.metadata or {},
+        private_metadata=(request.private_metadata or {}) if owner.shows_private else UNSET,
     )
 
 
@@ -82,11 +84,10 @@ async def fork_session(
         if request.message_id is not None:
             tip = (await find_message(tx, source, request.message_id, "message_id")).position
         branch = await trace_branch(tx, source, tip)
-        labels = source.public()
         fork = await insert_session(
             tx,
             owner_id,
-            NewSession(request.id, request.title or source.title, labels.project, labels.agent_type, labels.metadata),
+            source.labels(request.id, request.title or source.title),
             has_own_title=bool(request.title or source.has_own_title),
         )
         seqs: dict[int, int] = {}
@@ -113,8 +114,7 @@ async def update_session(
     """Changes no timestamp, so a session keeps its place in lists."""
     columns = {name: value for name, value in msgspec.structs.asdict(changes).items() if value is not UNSET}
     columns.pop("head_id", None)
-    if changes.metadata is not UNSET:
-        columns["metadata"] = encode_metadata(changes.metadata)
+    columns |= {name: encode_metadata(columns[name]) for name in PAIR_FIELDS if name in columns}
     if changes.title is not UNSET:
         columns["has_own_title"] = True
 
@@ -124,10 +124,10 @@ async def update_session(
             head = await find_message(tx, session, changes.head_id, "head_id") if changes.head_id else None
             await move_head(tx, session, head)
             await save_branch(tx, session)
-        return session.public(), [session.number]
+        return session.public(owner.shows_private), [session.number]
 
     async def replay(tx: Transaction, receipt: Receipt) -> Session:
-        return (await find_session(tx, owner, receipt[0])).public()
+        return (await find_session(tx, owner, receipt[0])).public(owner.shows_private)
 
     return await write_once(db, owner, idempotency_key, ("update", ref, changes), perform, replay, within=ref)
 
@@ -148,8 +148,8 @@ async def insert_session(
     now = times.now()
     row = await tx.fetch_one(
         "INSERT INTO sessions (owner, id, title, project, agent_type, metadata, created_at, updated_at, "
-        "has_own_title, written_at, pinned, archived, message_count, last_seq, written_bytes, largest_entry) "
-        "VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9, FALSE, FALSE, 0, 0, 0, 0) "
+        "has_own_title, written_at, private_metadata, pinned, archived, message_count, last_seq, written_bytes, "
+        "largest_entry) VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9, $10, FALSE, FALSE, 0, 0, 0, 0) "
         f"ON CONFLICT DO NOTHING RETURNING {ROW_COLUMNS}",
         owner_id,
         request.id or new_id("sess"),
@@ -160,6 +160,7 @@ async def insert_session(
         times.to_stamp(request.created_at, "created_at") if request.created_at else now,
         has_own_title and request.title is not None,
         now,
+        encode_metadata(request.private_metadata),
     )
     if row is None:
         raise Conflict("This user already has a session with this id. Append to it, or choose another id.", "id")
@@ -176,7 +177,8 @@ async def make_session_once(
     async def perform(tx: Transaction) -> tuple[Session, Receipt]:
         owner_id = await ensure_owner(tx, owner)
         made = await fill(tx, owner_id)
-        return made.public(), [made.number, made.head, made.preview_position, made.message_count, made.updated_at]
+        receipt = [made.number, made.head, made.preview_position, made.message_count, made.updated_at]
+        return made.public(owner.shows_private), receipt
 
     async def replay(tx: Transaction, receipt: Receipt) -> Session:
         number, head, preview_position, message_count, updated_at = receipt
@@ -186,7 +188,7 @@ async def make_session_once(
             tip, newest = map(decode_entry, await fetch_entries(tx, session, [head, preview_position or head]))
             session.head_id, session.preview = tip.id, to_draft(newest).preview
         return replace(
-            session.public(),
+            session.public(owner.shows_private),
             pinned=False,
             archived=False,
             message_count=message_count,

@@ -1,6 +1,5 @@
 """The current branch as parsed turns, a page at a time, so that no session is too long to read."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
 
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import EntryPage, EntryQuery
 from chatkeep.model.sessions import Session, SessionRef
+from chatkeep.sharing import in_thread
 from chatkeep.storage import Database
 
 _WHOLE_PAGE = EntryQuery(limit=limits.PAGE_ITEMS)  # Most sessions take one read.
@@ -29,15 +29,18 @@ class Transcript:
 
     async def pages(self, parse: Callable[[bytes, bool], list[Turn]] = parse_turns) -> AsyncIterator[list[Turn]]:
         held: list[Turn] = []  # Calls at a page's far edge, whose siblings may be on the next page.
+        held_bytes = 0
         async for page in self.stored_pages():
             if len(page.joined) > LONG_WORK_BYTES:
-                turns = await asyncio.to_thread(parse, page.joined, page.has_other_formats)
+                turns = await in_thread(parse, page.joined, page.has_other_formats)
             else:
                 turns = parse(page.joined, page.has_other_formats)
             if held:
                 turns = join_parallel_calls(turns + held if self._is_backward else held + turns)
             edge = 0 if self._is_backward else -1
-            held = [turns.pop(edge)] if page.next_cursor and turns and turns[edge].is_lone_call else []
+            held_bytes = held_bytes + len(page.joined) if len(turns) == 1 else 0  # Calls can fill page after page.
+            may_go_on = page.next_cursor and held_bytes <= limits.PAGE_BYTES
+            held = [turns.pop(edge)] if may_go_on and turns and turns[edge].is_lone_call else []
             yield turns
 
     async def stored_pages(self) -> AsyncIterator[EntryPage]:

@@ -13,8 +13,9 @@ from chatkeep.formats.transcript import parse_turns, preview_of
 from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.history.search.changes import note_changed_message
 from chatkeep.history.titles import forget_title_of
+from chatkeep.model import limits
 from chatkeep.model.entries import Entry
-from chatkeep.model.errors import NotFound
+from chatkeep.model.errors import NotFound, TooLarge
 from chatkeep.storage import Row, Transaction
 
 decode_entry = msgspec.json.Decoder(Entry).decode
@@ -61,17 +62,31 @@ async def select_by_id(tx: Transaction, session: SessionRow, columns: str, ids: 
     return await tx.fetch_each(sql, session.owner, session.number, keys=ids)
 
 
+async def weigh_by_id(tx: Transaction, session: SessionRow, ids: Iterable[str]) -> int:
+    return sum(size or 0 for (size,) in await select_by_id(tx, session, "length(entry)", ids))
+
+
+def check_named_bytes(size: int) -> None:
+    """An id takes a few bytes to send, and its message can take megabytes to load and to echo."""
+    if size > limits.NAMED_BYTES:
+        raise TooLarge(
+            f"The stored messages that this request names come to more than {limits.NAMED_BYTES // limits.MIB} MiB. "
+            "Send fewer at a time."
+        )
+
+
 async def fetch_entries(
     tx: Transaction, session: SessionRow, positions: Sequence[int], known_bytes: int | None = None
 ) -> list[bytes]:
     """The stored entries at these positions, in the order given. Raises if one has been deleted."""
+    these = "FROM messages WHERE owner = $1 AND position = ANY($2) AND role IS NOT NULL"
+    if known_bytes is None and len(positions) * session.largest_entry > limits.NAMED_BYTES:
+        weighed = await tx.fetch(f"SELECT position, length(entry) {these}", session.owner, list(positions))
+        sizes = {row[0]: row[1] for row in weighed}
+        check_named_bytes(known_bytes := sum(sizes.get(position, 0) for position in positions))
     if (known_bytes or session.bytes_at_most(len(positions))) > LONG_WORK_BYTES:
         tx.expect_long_work()
-    rows = await tx.fetch(
-        "SELECT position, entry FROM messages WHERE owner = $1 AND position = ANY($2) AND role IS NOT NULL",
-        session.owner,
-        list(positions),
-    )
+    rows = await tx.fetch(f"SELECT position, entry {these}", session.owner, list(positions))
     entries = {row[0]: row[1] for row in rows}
     if len(entries) < len(set(positions)):
         raise NotFound("The message has been deleted.")

@@ -124,7 +124,7 @@ async def reset_session(db: Database, owner: Owner, session_id: str, key: str | 
             session = await lock_session(tx, owner, session_id)
             title = None if await has_copied_title(tx, session) else session.title
             old, purge = session.public(), await drop_session(tx, session)
-            await insert_session(tx, owner_id, NewSession(old.id, title, old.project, old.agent_type, old.metadata))
+            await insert_session(tx, owner_id, session.labels(old.id, title))
             await set_columns(tx, owner, old.id, {"pinned": old.pinned, "archived": old.archived})
             return purge, []
         return None, []

@@ -37,7 +37,6 @@ async def list_users(db: Database, app: str, query: UserQuery) -> Page[User]:
         owns_session = "AND id IN (SELECT owner FROM sessions WHERE sessions.id = $4)"
         args.append(query.session_id)
     async with db.reading() as tx:
-        tx.expect_long_work()
         rows = await tx.fetch(
             f"SELECT id, app, user_name FROM owners WHERE app = $1 AND user_name > $2 {owns_session} "
             "ORDER BY user_name LIMIT $3",

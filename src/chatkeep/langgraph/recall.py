@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from msgspec import Raw
 
 from chatkeep.api import checkpoints
 from chatkeep.client.caller import Caller
@@ -57,13 +58,10 @@ class Recall:
         memory = self._memories.get(key, _NOTHING)
         while True:
             try:
-                answer = await caller.send(
-                    checkpoints.load_checkpoint, {"session_id": thread_id}, query={**query, "from_piece": memory.newest}
-                )
+                loaded = await _load_whole(caller, thread_id, {**query, "from_piece": memory.newest})
             except SessionNotFound:
                 self._remember(key, _NOTHING)
                 return None
-            loaded = _decode_loaded(answer)
             needed = set(chain.from_iterable(loaded.piece_ranges()))
             numbers = msgspec.json.decode(loaded.numbers)
             made, recipes = read_pieces(loaded.pieces, serde)
@@ -108,3 +106,35 @@ def _memory_of(loaded: Loaded, needed: set[int], recipes: dict[int, Recipe]) -> 
 
 def _only(recipes: dict[int, Recipe], numbers: set[int]) -> dict[int, Recipe]:
     return dict(zip(numbers, map(recipes.__getitem__, numbers), strict=True))
+
+
+async def _load_whole(caller: Caller, thread_id: str, query: dict[str, Any]) -> Loaded:
+    """Pieces that are too large for one answer come in several, which must all be of one moment."""
+
+    async def ask(**more: object) -> Loaded:
+        parameters = query | more | {"in_parts": True}
+        return _decode_loaded(
+            await caller.send(checkpoints.load_checkpoint, {"session_id": thread_id}, query=parameters)
+        )
+
+    def moment(answer: Loaded) -> object:
+        return answer.epoch, answer.edits, answer.piece_ranges()
+
+    whole = part = await ask()
+    if not whole.has_more:
+        return whole
+    pieces: dict[int, Raw] = {}
+    while True:
+        numbers = msgspec.json.decode(part.numbers, type=list[int])
+        pieces.update(zip(numbers, msgspec.json.decode(part.pieces, type=list[Raw]), strict=True))
+        if not part.has_more:
+            break
+        part = await ask(checkpoint_id=whole.checkpoint_id, from_piece=max(numbers))
+        if moment(part) != moment(whole):
+            whole = part = await ask()
+            pieces.clear()
+    whole.numbers, whole.pieces = (
+        Raw(msgspec.json.encode(list(pieces))),
+        Raw(msgspec.json.encode(list(pieces.values()))),
+    )
+    return whole

@@ -2,16 +2,18 @@
 
 import zlib
 from collections.abc import AsyncIterator
+from itertools import filterfalse
 
 import msgspec
 
 from chatkeep.formats.drafts import to_draft
-from chatkeep.history.checkpoints.rows import unpack_state, unpack_writes
+from chatkeep.history.checkpoints.rows import scan, unpack_state, unpack_writes
 from chatkeep.history.rows import ROW_COLUMNS, SessionRow
 from chatkeep.history.search.checking import check_coverage, check_segments
 from chatkeep.history.summaries import find_summary
 from chatkeep.history.tree import decode_entry
 from chatkeep.model import limits
+from chatkeep.model.checkpoints import numbers_in
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.storage import Database, Transaction
 from chatkeep.storage.tables import TABLES
@@ -104,9 +106,9 @@ async def _check_thread(tx: Transaction, session: SessionRow) -> AsyncIterator[s
         numbers.add(position - session.origin)
         if is_stranded:
             yield f"piece {position - session.origin} is held by a message that is missing"
-    missing: set[int] = set()
-    for table, column in (("checkpoints", "state"), ("checkpoint_writes", "writes")):
-        for (packed,) in await tx.fetch(f"SELECT {column} FROM {table} {of_session}", *key):
+    spans: set[range] = set()
+    for table in ("checkpoints", "checkpoint_writes"):
+        async for *_, packed in scan(tx, session, table):
             try:
                 values = (
                     list(unpack_state(packed).values.values())
@@ -116,8 +118,8 @@ async def _check_thread(tx: Transaction, session: SessionRow) -> AsyncIterator[s
             except (zlib.error, msgspec.DecodeError):
                 yield f"a row of {table} cannot be read"
             else:
-                missing.update(*(set(value.piece_numbers()) - numbers for value in values))
-    for number in sorted(missing):
+                spans.update(*(value.piece_ranges() for value in values))
+    for number in filterfalse(numbers.__contains__, numbers_in(spans)):
         yield f"piece {number} is missing"
 
 

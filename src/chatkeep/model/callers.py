@@ -12,10 +12,29 @@ from chatkeep.model.times import Stamp
 DEFAULT_APP = "default"
 
 
+class Scope(StrEnum):
+    READ = "read"
+    CHAT = "chat"
+    RENAME = "rename"
+    DELETE = "delete"
+    FEEDBACK = "feedback"
+    APPEND = "append"
+    ERASE = "erase"
+    PRIVATE = "private"
+
+
+ALL_SCOPES = frozenset(Scope)
+BROWSER_SCOPES = ALL_SCOPES - {Scope.APPEND, Scope.ERASE, Scope.PRIVATE}
+READ_ONLY_SCOPES = frozenset({Scope.READ, Scope.PRIVATE})
+
+
 class Owner(Struct, frozen=True, eq=False):
+    """A user in an app, as one caller reaches them."""
+
     app: str
     user: str
     may_be_new: bool = True  # False: the caller knows that they existed, so if they are missing they were erased.
+    scopes: frozenset[Scope] = ALL_SCOPES
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Owner) and self.user == other.user and self.app == other.app
@@ -27,19 +46,14 @@ class Owner(Struct, frozen=True, eq=False):
         check_name(self.app, "app")
         check_name(self.user, "user")
 
+    @property
+    def shows_private(self) -> bool:
+        return Scope.PRIVATE in self.scopes
 
-class Scope(StrEnum):
-    READ = "read"
-    CHAT = "chat"
-    RENAME = "rename"
-    DELETE = "delete"
-    FEEDBACK = "feedback"
-    APPEND = "append"
-    ERASE = "erase"
+    def require(self, scope: Scope, subject: str = "This") -> None:
+        if scope not in self.scopes:
+            raise Forbidden(f'{subject} needs the "{scope}" scope, which this credential lacks.')
 
-
-ALL_SCOPES = frozenset(Scope)
-BROWSER_SCOPES = ALL_SCOPES - {Scope.APPEND, Scope.ERASE}
 
 CredentialKind = Literal["user", "service", "token", "jwt"]
 
@@ -56,11 +70,7 @@ class Grant(Struct, frozen=True):
 
     def owner(self, app: str, user: str) -> Owner:
         """A user's own key or token is made together with the user, so it never has to make them."""
-        return Owner(app, user, self.kind in ("service", "jwt"))
-
-    def require(self, scope: Scope) -> None:
-        if scope not in self.scopes:
-            raise Forbidden(f'This needs the "{scope}" scope, which this credential lacks.')
+        return Owner(app, user, self.kind in ("service", "jwt"), self.scopes)
 
     def require_service_key(self) -> None:
         if self.kind != "service":

@@ -25,7 +25,8 @@ FIRST_OTHER_NUMBER = 50_000_000
 # A message without an id is named by its hash, this, and how many equal ones come before it in its list.
 OCCURRENCE_MARK = "_"
 LONGEST_PIECE_ID = 200  # Leaves room to make an id for a second entry of the same message.
-_MOST_PIECES_REFERRED_TO = 5_000_000
+MOST_PIECES_REFERRED_TO = 5_000_000
+_MOST_SINGLE_PIECES = 200_000  # New pieces, blobs and removals, which are looked up one by one.
 _NAME_BYTES = 2000  # PostgreSQL's limit on an index row is about 2,700.
 
 Namespace = Annotated[str, Meta(description="The subgraph; empty for the graph itself.")]
@@ -96,17 +97,11 @@ class Value(Struct, array_like=True):
     holes: list[Hole] = field(default_factory=list)
     blob: int = 0
 
-    def message_numbers(self) -> list[int]:
-        return list(chain.from_iterable(self.message_ranges()))
-
     def message_ranges(self) -> list[range]:
         return [numbers for hole in self.holes for numbers in to_ranges(hole.runs)]
 
     def piece_ranges(self) -> list[range]:
         return self.message_ranges() + ([range(self.blob, self.blob + 1)] if self.blob else [])
-
-    def piece_numbers(self) -> list[int]:
-        return list(chain.from_iterable(self.piece_ranges()))
 
 
 class Piece(Struct):
@@ -203,8 +198,11 @@ def _check_contents(namespace: str, checkpoint_id: str, state: State | None, wri
         if len((namespace + checkpoint_id + task_id).encode()) > _NAME_BYTES:
             raise LimitExceeded(f"namespace and the ids are too long; the limit is {_NAME_BYTES} bytes.", "namespace")
     lengths = (length for value in _values_of(state, writes) for hole in value.holes for _, length in hole.runs)
-    if sum(lengths) > _MOST_PIECES_REFERRED_TO:
-        raise LimitExceeded(f"A checkpoint can refer to up to {_MOST_PIECES_REFERRED_TO} messages.", "checkpoint")
+    if sum(lengths) > MOST_PIECES_REFERRED_TO:
+        raise LimitExceeded(f"A checkpoint can refer to up to {MOST_PIECES_REFERRED_TO} messages.", "checkpoint")
+    spans = (span for value in _values_of(state, writes) for span in value.message_ranges())
+    if sum(len(span) for span in spans if span.stop > FIRST_OTHER_NUMBER) > _MOST_SINGLE_PIECES:
+        raise LimitExceeded(f"A checkpoint can refer to new pieces up to {_MOST_SINGLE_PIECES} times.", "checkpoint")
     if state and any(value.holes or value.blob for value in (state.frame, state.metadata)):
         raise InvalidRequest("A checkpoint's frame and metadata cannot refer to pieces.", "checkpoint")
 
@@ -280,6 +278,8 @@ class Loaded(Struct):
     ancestors: Annotated[list[Ancestor], Meta(description="Newest first.")]
     numbers: Annotated[_Numbers, Meta(description="Those of `pieces`.")]
     pieces: Annotated[_Objects, Meta(description="Each has `message` and `format`.")]
+    checkpoint_id: str | None = None
+    has_more: Annotated[bool, Meta(description="Ask again, with the highest of `numbers` as `from_piece`.")] = False
 
     def piece_ranges(self) -> list[range]:
         values = [value for one in self.ancestors for value in one.values.values()]
@@ -297,8 +297,9 @@ class CheckpointQuery(Struct, forbid_unknown_fields=True):
         Meta(description="`history_of[0]=channel`: give instead the ancestors that these channels are rebuilt from."),
     ] = field(default_factory=dict)
     from_piece: Annotated[
-        int, Meta(ge=0, lt=FIRST_OTHER_NUMBER, description="Give this piece in place of all those below it.")
+        int, Meta(ge=0, lt=2 * FIRST_OTHER_NUMBER, description="Give this piece in place of all those below it.")
     ] = 0
+    in_parts: Annotated[bool, Meta(description="Take `has_more` in place of a 413 for pieces over 32 MiB.")] = False
 
     def __post_init__(self) -> None:
         check_no_nul(self.namespace, "namespace")

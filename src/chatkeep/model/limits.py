@@ -25,4 +25,7 @@ QUERY_CHARACTERS = 512
 QUERY_WORDS = 32
 PAGE_ITEMS = 1000
 PAGE_BYTES = 32 * MIB
+NAMED_BYTES = 64 * MIB  # Of the stored messages that one request names.
+CHECKPOINT_BYTES = 128 * MIB  # Unpacked, with its writes or its ancestors, and without its pieces.
+ZIP_DIRECTORY_BYTES = 8 * MIB
 LARGEST_INTEGER = 2**63 - 1

@@ -8,6 +8,8 @@ from chatkeep.model.json_input import RawObject, compact_object
 from chatkeep.model.names import Id, check_ids
 from chatkeep.model.times import Stamp
 
+FEEDBACK = "feedback"  # The one type of metric that is the user's own. All others are private.
+
 
 class NewMetric(Struct, forbid_unknown_fields=True):
     type: Id

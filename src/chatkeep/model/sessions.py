@@ -11,6 +11,7 @@ from chatkeep.model.times import Stamp, ZonedTime
 
 DEFAULT_TITLE = "New Chat"
 DEFAULT_AGENT_TYPE = "master"
+PAIR_FIELDS = ("metadata", "private_metadata")
 
 # A session's id, or its number. A number is never reused, so it cannot reach a later namesake.
 SessionRef = str | int
@@ -30,16 +31,18 @@ class Session(Struct, gc=False):
     head_id: str | None
     created_at: Stamp
     updated_at: Annotated[Stamp, Meta(description="The time of the latest message, or else `created_at`.")]
+    private_metadata: Annotated[dict[str, str], Meta(description="Only with the `private` scope.")] | UnsetType = UNSET
 
 
-def _check_labels(title: object, project: object, agent_type: object, metadata: object) -> None:
-    if isinstance(title, str):
+def _check_labels(labels: Struct) -> None:
+    if isinstance(title := getattr(labels, "title", None), str):
         check_title(title)
-    check_ids(project=project, agent_type=agent_type)
-    if isinstance(metadata, dict):
-        check_metadata(metadata)
-        for key, value in metadata.items():
-            check_no_nul(key + value, "metadata")
+    check_ids(project=getattr(labels, "project", None), agent_type=getattr(labels, "agent_type", None))
+    for param in PAIR_FIELDS:
+        if isinstance(pairs := getattr(labels, param, None), dict):
+            check_metadata(pairs, param)
+            for key, value in pairs.items():
+                check_no_nul(key + value, param)
 
 
 class NewSession(Struct, forbid_unknown_fields=True):
@@ -48,6 +51,7 @@ class NewSession(Struct, forbid_unknown_fields=True):
     project: Id | None = None
     agent_type: Id | None = None
     metadata: Metadata | None = None
+    private_metadata: Metadata | None = None
     created_at: ZonedTime | None = None
     messages: RawMessageList | UnsetType = UNSET
 
@@ -55,23 +59,24 @@ class NewSession(Struct, forbid_unknown_fields=True):
         if self.messages in (Raw(b"null"), Raw(b"[]")):
             self.messages = UNSET
         check_ids(id=self.id)
-        _check_labels(self.title, self.project, self.agent_type, self.metadata)
+        _check_labels(self)
 
 
 class SessionChanges(Struct, forbid_unknown_fields=True):
-    """Fields that are left out keep their values. `metadata` is replaced whole."""
+    """Fields that are left out keep their values. `metadata` and `private_metadata` are replaced whole."""
 
     title: Title | UnsetType = UNSET
     project: Id | UnsetType | None = UNSET
     agent_type: Id | UnsetType = UNSET
     metadata: Metadata | UnsetType = UNSET
+    private_metadata: Metadata | UnsetType = UNSET
     pinned: bool | UnsetType = UNSET
     archived: bool | UnsetType = UNSET
     head_id: Id | UnsetType | None = UNSET
 
     def __post_init__(self) -> None:
         check_ids(head_id=self.head_id)
-        _check_labels(self.title, self.project, self.agent_type, self.metadata)
+        _check_labels(self)
 
 
 class Fork(Struct, forbid_unknown_fields=True):
@@ -81,13 +86,16 @@ class Fork(Struct, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         check_ids(id=self.id, message_id=self.message_id)
-        _check_labels(self.title, None, None, None)
+        _check_labels(self)
 
 
 class SessionQuery(PageQuery, kw_only=True):
     project: Id | None = None
     agent_type: Id | None = None
     metadata: Annotated[Metadata, Meta(description="`metadata[key]=value`; every pair must match.")] = field(
+        default_factory=dict
+    )
+    private_metadata: Annotated[Metadata, Meta(description="Likewise, with the `private` scope.")] = field(
         default_factory=dict
     )
     pinned: bool | None = None
@@ -99,4 +107,4 @@ class SessionQuery(PageQuery, kw_only=True):
     order: Annotated[Literal["updated", "created"], Meta(description="The time to sort by, latest first.")] = "updated"
 
     def __post_init__(self) -> None:
-        _check_labels(None, self.project, self.agent_type, self.metadata)
+        _check_labels(self)

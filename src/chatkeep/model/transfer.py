@@ -68,6 +68,7 @@ class ImportedSession(Struct, forbid_unknown_fields=True):
     project: Id | None = None
     agent_type: Id | None = None
     metadata: Metadata | None = None
+    private_metadata: Metadata | None = None
     pinned: bool = False
     archived: bool = False
     created_at: ZonedTime | None = None
@@ -83,6 +84,10 @@ class ImportedSession(Struct, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         check_ids(head_id=self.head_id)
+
+    @property
+    def has_private_data(self) -> bool:
+        return bool(self.private_metadata or self.pieces or self.checkpoints)
 
 
 class Import(Struct, forbid_unknown_fields=True):

@@ -17,12 +17,12 @@ from chatkeep.model.errors import (
     ChatkeepError,
     MethodNotAllowed,
     NotFound,
-    Overloaded,
     RequestTimeout,
     Unauthenticated,
     Unavailable,
 )
 from chatkeep.model.transfer import Download
+from chatkeep.server.admission import Admission
 from chatkeep.server.auth import delegation
 from chatkeep.server.http.requests import Headers, decode_path_value
 from chatkeep.server.http.responses import download_response, json_response
@@ -52,49 +52,49 @@ class Dispatcher:
             request_id = os.urandom(8).hex()
         endpoint = self.endpoints.get("GET" if scope["method"] == "HEAD" else scope["method"])
         error_code = None
-        try:
-            if endpoint is None:
-                raise self._no_endpoint()
-            response = await self._admit(endpoint, scope, headers, receive)
-        except Exception as failure:
-            error = as_reportable(failure, request_id)
-            api = endpoint.api if endpoint else api_of_path(scope["path"].removeprefix(scope.get("root_path", "")))
-            response, error_code = self._refusal(api, error), error.code
-        response.raw_headers += ((b"x-request-id", request_id.encode()), _NO_STORE)
-        try:
-            await response(scope, receive, send)
-        finally:
-            method = endpoint.method if endpoint else "other"
-            seconds = time.perf_counter() - started
-            self._service.telemetry.record(request_id, method, self._route, response.status_code, seconds, error_code)
+        with Admission(self._service, receive) as admission:
+            try:
+                if endpoint is None:
+                    raise self._no_endpoint()
+                response = await self._admit(endpoint, scope, headers, admission)
+            except Exception as failure:
+                error = as_reportable(failure, request_id)
+                api = endpoint.api if endpoint else api_of_path(scope["path"].removeprefix(scope.get("root_path", "")))
+                response, error_code = self._refusal(api, error), error.code
+            response.raw_headers += ((b"x-request-id", request_id.encode()), _NO_STORE)
+            try:
+                await admission.answer(response, scope, send)
+            finally:
+                method, status = endpoint.method if endpoint else "other", response.status_code
+                seconds = time.perf_counter() - started
+                self._service.telemetry.record(request_id, method, self._route, status, seconds, error_code)
 
-    async def _admit(self, endpoint: Endpoint, scope: AsgiScope, headers: Headers, receive: Receive) -> Response:
-        service = self._service
+    async def _admit(self, endpoint: Endpoint, scope: AsgiScope, headers: Headers, admission: Admission) -> Response:
         if endpoint.access is Access.PUBLIC:
-            return _as_response(await endpoint.handler(service), endpoint)
-        if service.requests_in_progress >= service.settings.max_requests:
-            raise Overloaded("The server has more requests waiting than it can take. Retry shortly.")
-        service.requests_in_progress += 1
-        body = b""
-        try:
-            # The caller is checked first, so a stranger cannot make the server read a body.
-            call = await self._authorize(endpoint.access, headers)
-            arguments: dict[str, Any] = {
-                name: decode_path_value(value, name) for name, value in scope["path_params"].items()
-            }
-            if endpoint.query_type is not None:
-                parameters = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
-                arguments["query"] = parse_query(parameters, endpoint.query_type)
+            return _as_response(await endpoint.handler(self._service), endpoint)
+        admission.take_slot()
+        # The caller is checked first, so a stranger cannot make the server read a body.
+        call = await self._authorize(endpoint, headers)
+        if isinstance(call, Call):
+            admission.identify(call.owner)
+        arguments: dict[str, Any] = {
+            name: decode_path_value(value, name) for name, value in scope["path_params"].items()
+        }
+        if endpoint.query_type is not None:
+            parameters = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
+            arguments["query"] = parse_query(parameters, endpoint.query_type)
+        body = b"" if endpoint.body_type is None else await admission.read_body(headers)
+
+        async def handle() -> Response:
             if endpoint.body_type is not None:
-                body = await service.bodies.read(headers, receive)
                 document = b"{}" if not body and endpoint.body_is_optional else body
                 arguments["body"] = await parse_body(document, endpoint.body_type)
             return _as_response(await endpoint.handler(call, **arguments), endpoint)
-        finally:
-            service.requests_in_progress -= 1
-            service.bodies.release(body)
 
-    async def _authorize(self, access: Scope | Access, headers: Headers) -> Call | AppCall | Service:
+        return await admission.run(handle, only_reads=endpoint.access is Scope.READ and endpoint.status == 200)
+
+    async def _authorize(self, endpoint: Endpoint, headers: Headers) -> Call | AppCall | Service:
+        access = endpoint.access
         credential = delegation.bearer_credential(headers)
         db, credentials, _, live = await self._service.store()
         grant = await credentials.verify(credential)
@@ -103,9 +103,10 @@ class Dispatcher:
             delegation.named_apps(grant, headers)
             return AppCall(db, delegation.chosen_app(grant, headers)) if access is Access.APP else self._service
         owner = grant.owner(delegation.chosen_app(grant, headers), delegation.chosen_user(grant, headers))
-        grant.require(access)
-        if self._service.rate_limit is not None:
-            self._service.rate_limit.admit(owner)
+        if endpoint.instead not in grant.scopes:
+            owner.require(access)
+        for scope in endpoint.also:
+            owner.require(scope)
         return Call(
             db, owner, grant, credential, headers.first("idempotency-key"), credentials.forget, live, headers.first
         )

@@ -22,7 +22,7 @@ from chatkeep.server.settings import Settings
 from chatkeep.server.telemetry import SHARED_METRICS_FOLDER, RequestLines, logging_config
 
 _BACKLOG = 2048
-_SWITCH_SECONDS = 0.0005  # How long work on a thread may keep the event loop waiting. Python's default is 5 ms.
+_SWITCH_SECONDS = 0.0001  # How long work on a thread may keep the event loop waiting. Python's default is 5 ms.
 
 
 def listen(host: str, port: int) -> socket.socket:

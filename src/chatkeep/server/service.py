@@ -7,11 +7,13 @@ from typing import NamedTuple
 from chatkeep.chat.live import Live
 from chatkeep.maintenance.retention import Retention
 from chatkeep.maintenance.upkeep import run_upkeep
+from chatkeep.model import limits
 from chatkeep.server.auth.credentials import Credentials
 from chatkeep.server.auth.rate_limit import RateLimit
-from chatkeep.server.http.requests import BodyReader
 from chatkeep.server.settings import Settings
 from chatkeep.server.telemetry import Telemetry
+from chatkeep.sharing import Quota
+from chatkeep.sharing.accounts import Shares
 from chatkeep.storage import Database, open_database
 
 
@@ -26,9 +28,10 @@ class Service:
     def __init__(self, location: str, settings: Settings) -> None:
         self.settings = settings
         self.telemetry = Telemetry()
-        self.bodies = BodyReader(settings.client_timeout)
+        self.shares = Shares()
+        self.slots = Quota(settings.max_requests, "requests in progress")
+        self.body_bytes = Quota(8 * limits.BODY_BYTES, "large requests in progress")
         self.rate_limit = RateLimit(settings.rate_limit) if settings.rate_limit else None
-        self.requests_in_progress = 0
         self._location = location
         self._store: OpenStore | None = None
         self._opening = asyncio.Lock()

@@ -20,7 +20,7 @@ _LONGEST_TIMEOUT_SECONDS = 86_400
 @dataclass(frozen=True, kw_only=True)
 class JwtSettings:
     issuer: str
-    audience: str
+    audience: str | Sequence[str]
     jwks_url: str | None = None
     secret: str | None = field(default=None, repr=False)
     algorithms: Sequence[str] = ()
@@ -31,7 +31,7 @@ class JwtSettings:
     def __post_init__(self) -> None:
         if bool(self.jwks_url) == bool(self.secret):
             raise ConfigurationError("JWT sign-in needs one of --jwt-jwks-url and --jwt-secret, and not both.")
-        if not self.issuer or not self.audience:
+        if not self.issuer or not self.audiences or not all(self.audiences):
             raise ConfigurationError("JWT sign-in needs --jwt-issuer and --jwt-audience.")
         if self.jwks_url and not _WEB_URL.fullmatch(self.jwks_url):
             raise ConfigurationError("--jwt-jwks-url must be an https:// or http:// URL.")
@@ -46,6 +46,10 @@ class JwtSettings:
             check_name(self.app, "--jwt-app")
         except InvalidRequest as error:
             raise ConfigurationError(error.message) from None
+
+    @property
+    def audiences(self) -> list[str]:
+        return [self.audience] if isinstance(self.audience, str) else list(self.audience)
 
     @property
     def pinned_algorithms(self) -> list[str]:

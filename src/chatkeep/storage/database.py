@@ -10,6 +10,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
+from chatkeep import sharing
 from chatkeep.model.errors import DiskFull, StoreError, Unavailable
 
 T = TypeVar("T")
@@ -19,6 +20,9 @@ Engine = Literal["sqlite", "postgres"]
 
 # How long an operation waits for a lock or a connection before it is refused.
 MAX_WAIT_SECONDS = 10.0
+# A statement with more rows of arguments than this, or with a larger value, is long work.
+MOST_SHORT_ROWS = 200
+MOST_SHORT_BYTES = 1100 * 1024
 
 
 class Index(NamedTuple):
@@ -50,7 +54,7 @@ class Transaction(Protocol):
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None: ...
 
     def expect_long_work(self) -> None:
-        """Declare that the statements to come may be slow, so that they neither stall others nor time out."""
+        """A transaction notices long work by itself. Saying so spares it a false start, and lifts the time limit."""
 
 
 # A write can be run again after a rollback, so it must have no effect outside its transaction.
@@ -77,7 +81,7 @@ class Database(ABC):
         """Read from one snapshot."""
 
     async def fetch(self, sql: str, *args: object) -> Sequence[Row]:
-        """Run one short query."""
+        """Run one query."""
         async with self.reading() as tx:
             return await tx.fetch(sql, *args)
 
@@ -89,12 +93,18 @@ class Database(ABC):
         found: int = (await self.fetch("SELECT version FROM schema_version"))[0][0]
         return found
 
-    @abstractmethod
     async def write(self, operation: Write[T], within: SessionKey | None = None) -> T:
         """Run `operation` atomically, and return once its changes are on disk.
 
         `within` declares that it needs no lock but that session's, so it may run in step with other sessions' writes.
         """
+        result = await self._write(operation, within)
+        if work := sharing.current():
+            work.has_committed = True
+        return result
+
+    @abstractmethod
+    async def _write(self, operation: Write[T], within: SessionKey | None) -> T: ...
 
     @abstractmethod
     async def change_schema(self, operation: Write[T]) -> T:

@@ -4,7 +4,6 @@ A file is `chatkeep`, any number of sessions, then `end`. A session is `session`
 `session_end`. The two ends carry counts, so a file that was cut or lost a line shows it.
 """
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator
 from typing import IO, Any
@@ -21,17 +20,19 @@ from chatkeep.model.checkpoints import ArchivedCheckpoint, ArchivedPiece
 from chatkeep.model.context import Summary
 from chatkeep.model.errors import InvalidRequest, MalformedJSON
 from chatkeep.model.json_input import parse_document
+from chatkeep.model.sessions import PAIR_FIELDS
+from chatkeep.sharing import in_thread
 from chatkeep.storage import Database
 from chatkeep.transfer.files import Failure
 from chatkeep.transfer.graph_values import readable
 from chatkeep.transfer.parts import Cutter, Part
 from chatkeep.transfer.records import read_lines, too_large
 
-VERSION = 2  # Version 1 had no summaries, pieces or checkpoints.
+VERSION = 2  # Version 1 had no summaries, pieces, checkpoints or private metadata.
 OPENING = b'{"chatkeep":{"version":%d}}\n' % VERSION
 STARTS_ARCHIVE = re.compile(rb'\{\s*"chatkeep"\s*:')
 
-_LABELS = ("id", "project", "agent_type", "metadata", "pinned", "archived", "created_at", "updated_at")
+_LABELS = ("id", "title", "project", "agent_type", *PAIR_FIELDS, "pinned", "archived", "created_at", "updated_at")
 # Each kind of line, and the field of an `ImportedSession` that takes it.
 _FIELDS = {
     "entry": "entries",
@@ -77,9 +78,8 @@ async def write_session(db: Database, owner: Owner, number: int) -> AsyncIterato
     async for following in tree_pages(db, owner, number):
         if page is None:
             session, edits = following.thread.session, following.thread.edits
-            labels = {"id": session.id, "title": session.title} | {
-                key: getattr(session.public(), key) for key in _LABELS
-            }
+            shown = msgspec.to_builtins(session.public(owner.shows_private)) | {"title": session.title}
+            labels = {key: shown[key] for key in _LABELS if key in shown}
             yield _encoder.encode_lines([{"session": labels}])
         page = following
         entries = decode_entries(page.joined)
@@ -95,10 +95,10 @@ async def write_session(db: Database, owner: Owner, number: int) -> AsyncIterato
         records.append({"summary": Summary(summary.content.decode(), summary.through_id, summary.created_at)})
     lines += len(records)
     yield _encoder.encode_lines(records)
-    if session.has_checkpoints:
+    if session.has_checkpoints and owner.shows_private:
         async for state in state_pages(db, owner, replace(page.thread, edits=edits)):
             lines += len(state)
-            yield await asyncio.to_thread(_encoder.encode_lines, map(_state_line, state))
+            yield await in_thread(_encoder.encode_lines, map(_state_line, state))
     yield _encoder.encode_lines([_Line(session_end=_SessionEnd(session.head_id, lines))])
 
 
@@ -137,7 +137,7 @@ def read_archive(stream: IO[bytes], name: str) -> Iterator[Part | Failure]:
                 is_open = False
             elif line.session is not None:
                 is_skipping = False
-                if unknown := line.session.keys() - {"title", *_LABELS}:
+                if unknown := line.session.keys() - set(_LABELS):
                     raise InvalidRequest(f"session.{min(unknown)} is not a known field.")
                 cutter = Cutter(f'{name}, line {number} ("{line.session.get("id")}")', line.session)
                 lines, sessions, is_open = 0, sessions + 1, True

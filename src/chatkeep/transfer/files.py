@@ -89,6 +89,11 @@ class Inputs:
             self.failures.append(Failure(name, describe(error)))
 
     def _add_zip(self, where: str, stream: IO[bytes], must_hold_chats: bool) -> None:
+        # zipfile has no public way to tell this before it has made an object of each name.
+        end_record = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
+        if end_record and end_record[zipfile._ECD_SIZE] > limits.ZIP_DIRECTORY_BYTES:  # type: ignore[attr-defined]
+            limit = f"{limits.ZIP_DIRECTORY_BYTES // limits.MIB} MiB"
+            raise LimitExceeded(f"The zip's list of files is over the limit of {limit}. Unpack it yourself.")
         archive = self._zips.enter_context(zipfile.ZipFile(stream))
         members = {PurePosixPath(member.filename): member for member in archive.infolist() if not member.is_dir()}
         chosen = {name: members[name] for name in self._choose(list(members), _JSON_SUFFIXES)}

@@ -12,6 +12,7 @@ from chatkeep.model.checkpoints import ArchivedCheckpoint, ArchivedPiece, Value
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.json_input import check_depth
 
+_MOST_BYTES = 2 * limits.MIB  # Decoded, one byte can take seventy.
 _UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, RecursionError, OverflowError, zlib.error, InvalidRequest)
 
 
@@ -29,7 +30,7 @@ def readable(record: ArchivedPiece | ArchivedCheckpoint) -> Raw | UnsetType:
         return UNSET
     try:
         packed = base64.b64decode(msgspec.json.decode(record.content.message, type=str))
-        return _as_json(zlib.decompressobj().decompress(packed, limits.MESSAGE_BYTES)) or UNSET
+        return _as_json(zlib.decompressobj().decompress(packed, _MOST_BYTES + 1)) or UNSET
     except _UNREADABLE:
         return UNSET
 
@@ -41,6 +42,8 @@ def _of_value(value: Value) -> object:
 
 
 def _as_json(packed: bytes) -> Raw | None:
+    if len(packed) > _MOST_BYTES:
+        return None
     try:
         encoded = msgspec.json.encode(_decode(packed))
         check_depth(encoded, limits.JSON_DEPTH // 2)

@@ -1,6 +1,5 @@
 """Running an import: reading files in a thread, sending batches to the store, and adding up what happened."""
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from pathlib import Path
@@ -10,9 +9,14 @@ import msgspec
 from chatkeep.model.errors import LimitExceeded
 from chatkeep.model.names import check_ids
 from chatkeep.model.transfer import Imported, ImportReport, Outcome
+from chatkeep.sharing import in_thread
 from chatkeep.transfer.files import Failure, Inputs, Upload
 from chatkeep.transfer.parts import BATCH_BYTES, BATCH_ITEMS, BATCH_SESSIONS, Part
 from chatkeep.transfer.reading import FileReader, Skipped
+
+_MOST_FAILURES_IN_A_ROW = 10_000
+_MOST_FAILURES_LISTED = 20_000
+_LONGEST_TEXT = 1000
 
 # Takes the body of `POST /v1/import`.
 Send = Callable[[bytes], Awaitable[Imported]]
@@ -24,11 +28,11 @@ async def import_paths(
 ) -> ImportReport:
     """`progress` gets the bytes read and the bytes in all."""
     check_ids(project=project)
-    inputs = await asyncio.to_thread(Inputs, paths)
+    inputs = await in_thread(Inputs, paths)
     run = _Run(inputs, send, project, dry_run)
     batches = run.batches()
     try:
-        while batch := await asyncio.to_thread(next, batches, None):
+        while batch := await in_thread(next, batches, None):
             await run.send(batch)
             if progress:
                 progress(run.bytes_read, run.bytes_in_all)
@@ -59,6 +63,7 @@ class _Run:
             files_passed_over=inputs.passed_over,
             failures=[],
         )
+        self._failure_count = 0
         self._inputs = inputs
         self._send = send
         self._project = project
@@ -70,13 +75,17 @@ class _Run:
         batch: list[Part] = []
         size = items = bytes_before = 0
         for file in self._inputs.files:
-            reader = FileReader(file)
+            reader, in_a_row = FileReader(file), 0
             for event in reader.events():
                 if isinstance(event, Failure):
                     self._fail(event)
+                    if (in_a_row := in_a_row + 1) == _MOST_FAILURES_IN_A_ROW:
+                        self._fail(Failure(file.name, f"The rest was not read, after {in_a_row} failures in a row."))
+                        break
                 elif isinstance(event, Skipped):
                     self.report["empty" if event is Skipped.EMPTY_CONVERSATION else "files_passed_over"] += 1
                 else:
+                    in_a_row = 0
                     is_full = size + event.size > BATCH_BYTES or items + event.items > BATCH_ITEMS
                     # A session's next part needs the answer to the one before.
                     if batch and (is_full or len(batch) == BATCH_SESSIONS or not batch[-1].is_last):
@@ -118,4 +127,9 @@ class _Run:
     def _fail(self, failure: Failure) -> None:
         # A file's name may not be UTF-8, and a report must be printable as JSON.
         where = failure.where.encode(errors="replace").decode()
-        self.report["failures"].append({"where": where, "cause": failure.cause})
+        failures = self.report["failures"]
+        self._failure_count += 1
+        if (unlisted := self._failure_count - _MOST_FAILURES_LISTED) <= 0:
+            failures.append({"where": where[:_LONGEST_TEXT], "cause": failure.cause[:_LONGEST_TEXT]})
+        else:
+            failures[_MOST_FAILURES_LISTED:] = [{"where": "And more", "cause": f"{unlisted} failures are not listed."}]

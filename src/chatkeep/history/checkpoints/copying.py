@@ -8,7 +8,7 @@ from chatkeep.history.rows import SessionRow
 from chatkeep.history.sessions import insert_session, make_session_once
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import ThreadCopy
-from chatkeep.model.sessions import NewSession, Session
+from chatkeep.model.sessions import Session
 from chatkeep.storage import Database, Transaction
 
 # Each table's columns that are copied as they are, and those that hold positions and so move with the session.
@@ -27,8 +27,7 @@ async def copy_thread(
         thread = await find_thread(tx, owner, session_id, lock=True)
         source = thread.session
         tx.expect_long_work()
-        labels = source.public()
-        new = NewSession(request.id, source.title, labels.project, labels.agent_type, labels.metadata)
+        new = source.labels(request.id, source.title)
         made = await insert_session(tx, owner_id, new, has_own_title=bool(source.has_own_title))
         shift = made.origin - source.origin
         for table, (plain, positions) in _COLUMNS.items():

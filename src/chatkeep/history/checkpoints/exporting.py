@@ -9,13 +9,14 @@ import msgspec
 from msgspec import UNSET
 
 from chatkeep.history.checkpoints.pieces import PIECE_JSON
-from chatkeep.history.checkpoints.rows import IN_NAMESPACE, Thread, find_thread, unpack_state, writes_of
+from chatkeep.history.checkpoints.rows import IN_NAMESPACE, Budget, Thread, find_thread, unpack_state, writes_of
 from chatkeep.history.pacing import ENTRIES_PER_TURN, give_way
 from chatkeep.history.rows import LONG_WORK_BYTES
 from chatkeep.history.tree import last_living
+from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import ArchivedCheckpoint, ArchivedPiece, Piece, Value
-from chatkeep.model.errors import Conflict
+from chatkeep.model.errors import Conflict, TooLarge
 from chatkeep.storage import Database, Row, Transaction
 
 _OF_THREAD = "WHERE owner = $1 AND session = $2"
@@ -27,7 +28,6 @@ async def state_pages(
 ) -> AsyncIterator[list[ArchivedPiece] | list[ArchivedCheckpoint]]:
     """`exported` has the count of edits from before its first entry was read, and all else from after the last."""
     async with db.reading() as tx:
-        tx.expect_long_work()
         thread = await find_thread(tx, owner, exported.session.number, lock=False)
         pieces = await tx.fetch(
             f"SELECT length({PIECE_JSON}), position FROM pieces {_OF_THREAD} ORDER BY 2", *thread.key
@@ -42,7 +42,6 @@ async def state_pages(
     async def reading() -> AsyncIterator[tuple[Transaction, Thread]]:
         await give_way()
         async with db.reading() as tx:
-            tx.expect_long_work()
             now = await find_thread(tx, owner, thread.session.number, lock=False)
             if now.epoch != thread.epoch:
                 raise Conflict("A thread was pruned while it was being exported. Export again.")
@@ -54,13 +53,22 @@ async def state_pages(
             held_up_to = exported.session.end if now.edits == exported.edits else 0
             found = await _read_pieces(tx, thread, [position for _, position in page], held_up_to)
         yield found
-    for page in _pages(checkpoints):
-        async with reading() as (tx, now):
-            read = [
-                one
-                for namespace, rows in groupby(page, itemgetter(1))
-                for one in await _read_checkpoints(tx, now, namespace, [row[2] for row in rows])
-            ]
+    pages = list(_pages(checkpoints))[::-1]
+    while pages:
+        page = pages.pop()
+        budget = Budget(limits.PAGE_BYTES) if len(page) > 1 else Budget()
+        try:
+            async with reading() as (tx, now):
+                read = [
+                    one
+                    for namespace, rows in groupby(page, itemgetter(1))
+                    for one in await _read_checkpoints(tx, now, namespace, [row[2] for row in rows], budget)
+                ]
+        except TooLarge:  # They were weighed packed.
+            if len(page) == 1:
+                raise
+            pages += [[row] for row in reversed(page)]
+            continue
         for one in read:
             late = {write.task_id for write in one.writes if _is_later(write.value, exported)}
             one.writes = [write for write in one.writes if write.task_id not in late]
@@ -92,9 +100,9 @@ async def _read_pieces(tx: Transaction, thread: Thread, positions: list[int], he
 
 
 async def _read_checkpoints(
-    tx: Transaction, thread: Thread, namespace: str, ids: list[str]
+    tx: Transaction, thread: Thread, namespace: str, ids: list[str], budget: Budget
 ) -> list[ArchivedCheckpoint]:
-    session, writes = thread.session, await writes_of(tx, thread, namespace, ids)
+    session, writes = thread.session, await writes_of(tx, thread, namespace, ids, budget)
     found = []
     for checkpoint_id, parent_id, run_id, is_hidden, packed, tip_seq, tip_id in await tx.fetch_each(
         "SELECT id, parent_id, run_id, is_hidden, state, tip_seq, "
@@ -105,7 +113,7 @@ async def _read_checkpoints(
     ):
         if tip_seq and tip_id is None and (living := await last_living(tx, session, session.origin + tip_seq)):
             tip_id = living.id
-        state, its_writes = unpack_state(packed), writes[checkpoint_id]
+        state, its_writes = unpack_state(packed, budget), writes[checkpoint_id]
         found.append(
             ArchivedCheckpoint(checkpoint_id, state, its_writes, namespace, parent_id, run_id, tip_id, bool(is_hidden))
         )

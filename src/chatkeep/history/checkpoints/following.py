@@ -5,6 +5,7 @@ under the same id is replaced in place, and a run from an earlier checkpoint sta
 """
 
 from collections import defaultdict, deque
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +15,7 @@ from chatkeep.formats.drafts import Draft, to_draft
 from chatkeep.history.appending import extend_branch
 from chatkeep.history.checkpoints.loading import load_ancestors
 from chatkeep.history.checkpoints.pieces import PIECE_JSON, REPEAT_MARK, select_pieces
-from chatkeep.history.checkpoints.rows import Thread, writes_of
+from chatkeep.history.checkpoints.rows import Budget, Thread, writes_of
 from chatkeep.history.summaries import forget_summary_of
 from chatkeep.history.tree import (
     Node,
@@ -27,13 +28,21 @@ from chatkeep.history.tree import (
     trace_branch,
 )
 from chatkeep.model import limits, times
-from chatkeep.model.checkpoints import OCCURRENCE_MARK, NewCheckpoint, Piece, State
+from chatkeep.model.checkpoints import (
+    MOST_PIECES_REFERRED_TO,
+    OCCURRENCE_MARK,
+    NewCheckpoint,
+    Piece,
+    State,
+    Value,
+    numbers_in,
+)
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.storage import Transaction
 
 _FEW_MESSAGES = 8
-_MANY_MESSAGES = 200
+_MOST_REPEATS = 200_000
 _LEAST_COST_OF_REPEAT = limits.BODY_BYTES // limits.MESSAGES_PER_APPEND
 
 
@@ -66,8 +75,6 @@ async def follow(tx: Transaction, thread: Thread, new: NewCheckpoint, state: Sta
     if parent is not None:
         await _return_to(tx, thread, parent.tip_seq, has_travelled)
     arrivals = await _find_arrivals(tx, thread, new, state, parent, has_travelled)
-    if len(arrivals) > _MANY_MESSAGES:
-        tx.expect_long_work()
     if arrivals:
         body = "body" if len(arrivals) <= _FEW_MESSAGES else "NULL"
         columns = f"position, message_id, is_anonymous, held_by, length(digest) > 0, {body}"
@@ -100,10 +107,10 @@ async def _find_arrivals(
     if channel not in state.values:
         found = await _find_in_writes(tx, thread, channel, parent, has_travelled) if parent else []
         return [(number, is_added) for number, is_added in found if new.changes_transcript or not is_added]
-    now = state.values[channel].message_numbers()
+    now = _numbers_of([state.values[channel]])
     if parent is None or channel not in parent.state.values:
         return [(number, False) for number in now]
-    earlier = parent.state.values[channel].message_numbers()
+    earlier = _numbers_of([parent.state.values[channel]])
     if not has_travelled and now[: len(earlier)] == earlier:
         return [(number, True) for number in now[len(earlier) :]]
     are_added = await _compare(tx, thread, earlier, now)
@@ -116,13 +123,28 @@ async def _find_in_writes(
 ) -> list[tuple[int, bool]]:
     """What a delta channel gained is in its parent's writes."""
     if not has_travelled:
-        writes = (await writes_of(tx, thread, "", [parent.id]))[parent.id]
-        return [(n, True) for write in writes if write.channel == channel for n in write.value.message_numbers()]
+        writes = (await writes_of(tx, thread, "", [parent.id], Budget()))[parent.id]
+        return [(n, True) for n in _numbers_of([write.value for write in writes if write.channel == channel])]
     arrivals: list[tuple[int, bool]] = []
     for ancestor in reversed(await load_ancestors(tx, thread, "", parent.id, {channel})):
-        arrivals += [(n, False) for seed in ancestor.values.values() for n in seed.message_numbers()]
-        arrivals += [(n, ancestor.id == parent.id) for write in ancestor.writes for n in write.value.message_numbers()]
+        arrivals += [(n, False) for n in _numbers_of(list(ancestor.values.values()))]
+        arrivals += [(n, ancestor.id == parent.id) for n in _numbers_of([write.value for write in ancestor.writes])]
+        if len(arrivals) > MOST_PIECES_REFERRED_TO:
+            raise _too_many_repeats()
     return arrivals
+
+
+def _numbers_of(values: list[Value]) -> list[int]:
+    """Naming a run of pieces again takes a few bytes, and placing each of them again takes far more."""
+    spans = [span for value in values for span in value.message_ranges()]
+    named = sum(map(len, spans))
+    if len(spans) > 1 and named > _MOST_REPEATS and named - sum(1 for _ in numbers_in(spans)) > _MOST_REPEATS:
+        raise _too_many_repeats()
+    return list(chain.from_iterable(spans))
+
+
+def _too_many_repeats() -> LimitExceeded:
+    return LimitExceeded("A checkpoint repeats the same messages too many times.", "checkpoint")
 
 
 async def _compare(tx: Transaction, thread: Thread, earlier: list[int], now: list[int]) -> list[bool]:
@@ -230,7 +252,7 @@ class _Follower:
         if piece.position in self._drafted:  # Naming a piece again takes a few bytes, and copying it takes far more.
             self._repeated_bytes += max(len(stored.message), _LEAST_COST_OF_REPEAT)
             if self._repeated_bytes > limits.BODY_BYTES:
-                raise LimitExceeded("A checkpoint repeats the same messages too many times.", "checkpoint")
+                raise _too_many_repeats()
         self._drafted.add(piece.position)
         if stored.format == "blob" or stored.format == "removal":
             return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from chatkeep.formats.stand_ins import stand_in_for
-from chatkeep.history.checkpoints.pieces import PIECE_JSON, REPEAT_MARK, forget_message, used_pieces
+from chatkeep.history.checkpoints.pieces import PIECE_JSON, REPEAT_MARK, forget_message, unused_among
 from chatkeep.history.checkpoints.rows import IN_NAMESPACE, Thread, is_one_call, save_thread, unpack_state
 from chatkeep.history.rows import SessionRow
 from chatkeep.history.tree import decode_entry, fetch_entries
@@ -104,14 +104,15 @@ async def _copy_pieces(
 ) -> None:
     """They keep their numbers. Those of messages that the fork left behind are as if deleted."""
     origin, fork = source.session.origin, thread.session
-    used = await used_pieces(tx, thread)
     copies, ids = [], set()
-    for number, held_seq, message_id in await tx.fetch(
+    pieces = await tx.fetch(
         "SELECT position - $3, held_by - $3, message_id FROM pieces WHERE owner = $1 AND session = $2",
         *source.key,
         origin,
-    ):
-        if number in used or held_seq in seqs:
+    )
+    unused = set(await unused_among(tx, thread, (row[0] for row in pieces)))
+    for number, held_seq, message_id in pieces:
+        if number not in unused or held_seq in seqs:
             held_by = fork.origin + seqs[held_seq] if held_seq in seqs else None
             copies.append((fork.owner, origin + number, fork.number, fork.origin + number, held_by))
             ids.add(message_id)

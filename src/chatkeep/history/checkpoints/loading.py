@@ -1,12 +1,24 @@
 """Reading checkpoints."""
 
+import contextlib
 from typing import Annotated
 
 from msgspec import Meta
 
 from chatkeep.history.checkpoints.pieces import load_pieces
-from chatkeep.history.checkpoints.rows import IN_NAMESPACE, Thread, find_thread, unpack_state, values_in, writes_of
+from chatkeep.history.checkpoints.rows import (
+    IN_NAMESPACE,
+    Budget,
+    Thread,
+    find_thread,
+    if_small,
+    scan,
+    unpack_state,
+    values_in,
+    writes_of,
+)
 from chatkeep.history.ownership import OWNER_ID, find_session
+from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import (
     NO_PIECES,
@@ -18,11 +30,12 @@ from chatkeep.model.checkpoints import (
     Loaded,
     Value,
 )
-from chatkeep.model.errors import SessionNotFound
+from chatkeep.model.errors import SessionNotFound, TooLarge
 from chatkeep.model.pages import Cursor, Page, RowId, cut_page, decode_cursor
-from chatkeep.storage import Database, Row, Transaction
+from chatkeep.storage import Database, Transaction
 
-_ANCESTORS_PER_READ = 200
+_MOST_PASSED_OVER = 200  # After so many of other branches, it is quicker to look the ancestor up.
+_PAGE_BYTES = 8 * limits.MIB  # Unpacked.
 _Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 
 
@@ -47,10 +60,16 @@ async def load_checkpoint(db: Database, owner: Owner, session_id: str, query: Ch
             if channels := set(query.history_of.values()):
                 loaded.ancestors = await load_ancestors(tx, thread, query.namespace, parent_id, channels)
             else:
-                writes = await writes_of(tx, thread, query.namespace, [checkpoint_id])
-                loaded.checkpoint = Checkpoint(checkpoint_id, parent_id, unpack_state(packed), writes[checkpoint_id])
-        loaded.numbers, loaded.pieces = await load_pieces(tx, thread.session, loaded.piece_ranges(), query.from_piece)
-        return loaded
+                budget = Budget()
+                writes = await writes_of(tx, thread, query.namespace, [checkpoint_id], budget)
+                state = unpack_state(packed, budget)
+                loaded.checkpoint = Checkpoint(checkpoint_id, parent_id, state, writes[checkpoint_id])
+            loaded.checkpoint_id = checkpoint_id
+        found = await load_pieces(tx, thread.session, loaded.piece_ranges(), query.from_piece)
+    loaded.numbers, loaded.pieces, loaded.has_more = found
+    if loaded.has_more and not query.in_parts:
+        raise TooLarge("This checkpoint's pieces are too large for one answer. Upgrade chatkeep, or ask in_parts.")
+    return loaded
 
 
 async def load_ancestors(
@@ -58,26 +77,24 @@ async def load_ancestors(
 ) -> list[Ancestor]:
     """From the checkpoint `wanted` back. A channel's history ends at the nearest ancestor that holds its value."""
     chain: dict[str, tuple[dict[str, Value], set[str]]] = {}
-    nearby: dict[str, Row] = {}
+    budget = Budget()
     while wanted is not None and channels and wanted not in chain:
-        if wanted not in nearby:  # Ids rise with time, so the next ancestors are mostly just below this one.
-            if chain:
-                tx.expect_long_work()
-            rows = await tx.fetch(
-                f"SELECT id, parent_id, state FROM checkpoints WHERE {IN_NAMESPACE} AND id <= $4 "
-                f"ORDER BY id DESC LIMIT {_ANCESTORS_PER_READ}",
-                *thread.key,
-                namespace,
-                wanted,
-            )
-            nearby = {row[0]: row for row in rows}
-            if wanted not in nearby:
-                break
-        _, parent_id, packed = nearby[wanted]
-        values = values_in(packed, channels)
-        chain[wanted] = (values, channels)
-        wanted, channels = parent_id, channels - values.keys() if values else channels
-    writes = await writes_of(tx, thread, namespace, list(chain))
+        # Ids rise with time, so the next ancestors are mostly just below this one.
+        start = wanted
+        below = scan(tx, thread.session, "checkpoints", namespace, "AND id <= $4", start, columns="parent_id")
+        async with contextlib.aclosing(below):
+            passed = 0
+            async for checkpoint_id, parent_id, packed in below:
+                if checkpoint_id == wanted:
+                    values = values_in(packed, channels, budget)
+                    chain[checkpoint_id] = (values, channels)
+                    wanted, channels, passed = parent_id, channels - values.keys() if values else channels, 0
+                passed += 1
+                if wanted is None or wanted >= checkpoint_id or not channels or passed > _MOST_PASSED_OVER:
+                    break
+        if start not in chain:
+            break
+    writes = await writes_of(tx, thread, namespace, list(chain), budget)
     return [
         Ancestor(checkpoint_id, values, replayed)
         for checkpoint_id, (values, needed) in chain.items()
@@ -107,19 +124,24 @@ async def list_headers(db: Database, owner: Owner, query: HeaderQuery) -> Page[C
         if value is not None:
             require(test, value)
     async with db.reading() as tx:
-        tx.expect_long_work()
         if query.session_id is not None:
             try:
                 require("session =", (await find_session(tx, owner, query.session_id)).number)
             except SessionNotFound:
                 return Page([], False, None)
         rows = await tx.fetch(
-            "SELECT checkpoints.id, session, namespace, sessions.id, state "
+            f"SELECT checkpoints.id, session, namespace, sessions.id, {if_small('state')} "
             "FROM sessions CROSS JOIN checkpoints WHERE session = number AND checkpoints.owner = sessions.owner "
             f"AND sessions.owner = {OWNER_ID} AND NOT is_hidden{conditions} "
             "ORDER BY checkpoints.id DESC, session DESC, namespace DESC LIMIT $3",
             *args,
         )
-    page = cut_page(list(rows), query.limit, lambda last: _Cursor(last[0], last[1], last[2]))
-    headers = [CheckpointHeader(row[3], row[2], row[0], unpack_state(row[4]).metadata) for row in page.data]
+        budget, headers = Budget(), []
+        for checkpoint_id, number, namespace, session_id, packed in rows[: query.limit]:
+            sql = "SELECT state FROM checkpoints WHERE session = $1 AND namespace = $2 AND id = $3"
+            state = unpack_state(packed or (await tx.fetch(sql, number, namespace, checkpoint_id))[0][0], budget)
+            headers.append(CheckpointHeader(session_id, namespace, checkpoint_id, state.metadata))
+            if limits.CHECKPOINT_BYTES - budget.left > _PAGE_BYTES:
+                break
+    page = cut_page(list(rows), len(headers), lambda last: _Cursor(last[0], last[1], last[2]))
     return Page(headers, page.has_more, page.next_cursor)

@@ -5,16 +5,20 @@ alone. A piece with neither is of a deleted message, and checkpoints read as if 
 A deleted tool result's has a stand-in for its JSON. Both kinds have an empty digest.
 """
 
+import contextlib
 import hashlib
-from collections.abc import Collection, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
+from itertools import accumulate
 
 import msgspec
 from msgspec import Raw
 
 from chatkeep.formats.drafts import check_message_size
-from chatkeep.history.checkpoints.rows import Thread, unpack_state, unpack_writes
-from chatkeep.history.rows import LONG_WORK_BYTES, SessionRow
+from chatkeep.history.checkpoints.rows import Thread, scan, unpack_state, unpack_writes
+from chatkeep.history.rows import SessionRow
 from chatkeep.history.tree import select_by_id
+from chatkeep.model import limits
 from chatkeep.model.checkpoints import (
     FIRST_OTHER_NUMBER,
     FIRST_PROVISIONAL,
@@ -37,6 +41,22 @@ REPEAT_MARK = "~again~"
 PIECE_JSON = (
     "coalesce(body, (SELECT entry FROM messages WHERE messages.position = held_by AND messages.owner = pieces.owner))"
 )
+_PIECE_BYTES = "coalesce(length(body), (SELECT length(entry) FROM messages WHERE messages.position = held_by), 0)"
+_JOINED = "string_agg(CAST(number AS TEXT), ','), CAST(string_agg(piece, ',') AS BYTEA)"
+
+
+def _chosen(of_each: str) -> str:
+    live = (
+        f"SELECT position - $2 AS number, {of_each} AS piece FROM pieces "
+        "WHERE owner = $1 AND (body IS NOT NULL OR held_by IS NOT NULL)"
+    )
+    return f"{live} AND position >= $2 + $3 AND position < $2 + $4 UNION ALL {live} AND position = ANY($5)"
+
+
+# The session's row bounds the pieces that entries hold, but not these.
+_IF_BODIES_ARE_SMALL = (
+    f"WHERE (SELECT coalesce(sum(piece), 0) FROM ({_chosen('length(body)')}) AS bodies) <= {limits.PAGE_BYTES}"
+)
 
 
 async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece]) -> list[int]:
@@ -44,8 +64,6 @@ async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece])
     if not new:
         return []
     session = thread.session
-    if sum(len(piece.message) for piece in new) > LONG_WORK_BYTES:
-        tx.expect_long_work()
     ids = [piece.id for piece in new]
     stored = await tx.fetch_each(
         "SELECT message_id, digest, position FROM pieces WHERE owner = $1 AND session = $2 AND message_id = $3",
@@ -115,34 +133,34 @@ def renumber(value: Value, thread: Thread, given: Sequence[int]) -> Value:
     return Value(value.type, value.data, holes, value.blob and final(value.blob))
 
 
-async def load_pieces(tx: Transaction, session: SessionRow, spans: list[range], first: int) -> tuple[Raw, Raw]:
-    """Two JSON arrays: the numbers of those of the pieces that are live, and the pieces in that order.
+async def load_pieces(tx: Transaction, session: SessionRow, spans: list[range], first: int) -> tuple[Raw, Raw, bool]:
+    """Two JSON arrays, the numbers of those of the pieces that are live and the pieces, and whether more follow.
 
     The piece `first` stands for all that are below it.
     """
     if spans and first:
         spans = [range(first, first + 1), *(range(max(s.start, first), s.stop) for s in spans if s.stop > first)]
     if not spans:
-        return NO_PIECES, NO_PIECES
+        return NO_PIECES, NO_PIECES, False
     longest = max(spans, key=len)  # Reading it as a range is far quicker than looking up each of its numbers.
-    others = {number for span in spans if span is not longest for number in span if number not in longest}
-    has_large_values = max(span.start for span in spans) > FIRST_OTHER_NUMBER
-    if has_large_values or session.bytes_at_most(len(longest) + len(others)) > LONG_WORK_BYTES:
-        tx.expect_long_work()
-    live = (
-        f"SELECT position - $2 AS number, {PIECE_JSON} AS piece FROM pieces "
-        "WHERE owner = $1 AND (body IS NOT NULL OR held_by IS NOT NULL)"
-    )
-    [(numbers, pieces)] = await tx.fetch(
-        "SELECT string_agg(CAST(number AS TEXT), ','), CAST(string_agg(piece, ',') AS BYTEA) FROM "
-        f"({live} AND position >= $2 + $3 AND position < $2 + $4 UNION ALL {live} AND position = ANY($5)) AS found",
-        session.owner,
-        session.origin,
-        longest.start,
-        longest.stop,
-        [session.origin + number for number in others],
-    )
-    return Raw(f"[{numbers or ''}]"), Raw(b"".join((b"[", pieces or b"", b"]")))
+    others = [number for number in numbers_in(s for s in spans if s is not longest) if number not in longest]
+
+    async def select(columns: str, of_each: str, among: range, more: list[int], rest: str = "") -> Sequence[Row]:
+        return await tx.fetch(
+            f"SELECT {columns} FROM ({_chosen(of_each)}) AS found {rest}",
+            *(session.owner, session.origin, among.start, among.stop, [session.origin + number for number in more]),
+        )
+
+    numbers = pieces = None
+    has_more = False
+    if session.bytes_at_most(len(longest) + len(others)) <= limits.PAGE_BYTES:
+        [(numbers, pieces)] = await select(_JOINED, PIECE_JSON, longest, others, _IF_BODIES_ARE_SMALL)
+    if numbers is None:
+        sizes = await select("number, piece", _PIECE_BYTES, longest, others, "ORDER BY number")
+        count = max(2, bisect_right(list(accumulate(size for _, size in sizes)), limits.PAGE_BYTES))
+        [(numbers, pieces)] = await select(_JOINED, PIECE_JSON, range(0), [number for number, _ in sizes[:count]])
+        has_more = count < len(sizes)
+    return Raw(f"[{numbers or ''}]"), Raw(b"".join((b"[", pieces or b"", b"]"))), has_more
 
 
 async def select_pieces(tx: Transaction, session: SessionRow, columns: str, numbers: Collection[int]) -> Sequence[Row]:
@@ -154,15 +172,21 @@ async def select_pieces(tx: Transaction, session: SessionRow, columns: str, numb
     )
 
 
-async def used_pieces(tx: Transaction, thread: Thread) -> set[int]:
-    """The numbers that the thread's checkpoints and writes refer to."""
-    spans: set[range] = set()
-    of_thread = "WHERE owner = $1 AND session = $2"
-    for (packed,) in await tx.fetch(f"SELECT state FROM checkpoints {of_thread}", *thread.key):
-        spans.update(*(value.piece_ranges() for value in unpack_state(packed).values.values()))
-    for (packed,) in await tx.fetch(f"SELECT writes FROM checkpoint_writes {of_thread}", *thread.key):
-        spans.update(*(write.value.piece_ranges() for write in unpack_writes(packed, "")))
-    return set(numbers_in(spans))
+async def unused_among(tx: Transaction, thread: Thread, numbers: Iterable[int]) -> list[int]:
+    """Those that no checkpoint or write refers to. The newest checkpoint often settles it."""
+    unused = sorted(numbers)
+    async with contextlib.aclosing(_stored_values(tx, thread.session)) as stored:
+        while unused and (values := await anext(stored, None)) is not None:
+            for span in (span for value in values for span in value.piece_ranges()):
+                del unused[bisect_left(unused, span.start) : bisect_left(unused, span.stop)]
+    return unused
+
+
+async def _stored_values(tx: Transaction, session: SessionRow) -> AsyncGenerator[list[Value]]:
+    async for *_, packed in scan(tx, session, "checkpoints"):
+        yield list(unpack_state(packed).values.values())
+    async for *_, packed in scan(tx, session, "checkpoint_writes"):
+        yield [write.value for write in unpack_writes(packed, "")]
 
 
 async def forget_message(tx: Transaction, session: SessionRow, entry_id: str, stand_in: bytes | None) -> None:

@@ -6,17 +6,20 @@ rests on is only hidden, and goes once nothing rests on it.
 
 import functools
 
-from chatkeep.history.checkpoints.pieces import used_pieces
+from chatkeep.history.checkpoints.pieces import unused_among
 from chatkeep.history.checkpoints.rows import (
     IN_NAMESPACE,
     Thread,
     find_thread,
     is_one_call,
+    lacking_in,
     pack_state,
     pack_writes,
     save_thread,
+    scan,
     unpack_state,
     unpack_writes,
+    values_in,
 )
 from chatkeep.history.ownership import OWNER_ID
 from chatkeep.history.retries import change_once
@@ -85,7 +88,6 @@ async def delete_run(db: Database, owner: Owner, run_id: str) -> int:
 
 async def _remove_run(owner: Owner, number: int, run_id: str, tx: Transaction) -> int:
     thread = await find_thread(tx, owner, number, lock=True)
-    tx.expect_long_work()
     sql = f"UPDATE checkpoints SET is_hidden = TRUE WHERE {_OF_THREAD} AND NOT is_hidden AND run_id = $3"
     removed = await tx.execute(sql, *thread.key, run_id)
     await _drop_hidden(tx, thread)
@@ -104,17 +106,15 @@ async def _drop_hidden(tx: Transaction, thread: Thread) -> None:
 async def _drop_unneeded(tx: Transaction, thread: Thread, namespace: str) -> None:
     place = (*thread.key, namespace)
     parents: dict[str, str | None] = {}
-    held: dict[str, set[str]] = {}
     hidden: set[str] = set()
     delta_channels: set[str] = set()
-    for checkpoint_id, parent_id, is_hidden, packed in await tx.fetch(
-        f"SELECT id, parent_id, is_hidden, state FROM checkpoints WHERE {IN_NAMESPACE}", *place
-    ):
-        state = unpack_state(packed)
-        parents[checkpoint_id], held[checkpoint_id] = parent_id, set(state.values)
-        delta_channels.update(state.delta_channels)
+    rows = functools.partial(scan, tx, thread.session, "checkpoints", namespace, columns="parent_id, is_hidden")
+    async for checkpoint_id, parent_id, is_hidden, packed in rows():
+        parents[checkpoint_id] = parent_id
+        delta_channels |= lacking_in(packed)
         if is_hidden:
             hidden.add(checkpoint_id)
+    held = {row[0]: set(values_in(row[-1], delta_channels)) async for row in rows()} if delta_channels else {}
     unneeded = set(hidden)
     for channel in delta_channels:
         visited: set[str] = set()
@@ -129,11 +129,12 @@ async def _drop_unneeded(tx: Transaction, thread: Thread, namespace: str) -> Non
         f"DELETE FROM checkpoint_writes WHERE {IN_NAMESPACE} AND checkpoint_id = ANY($4)", *place, list(unneeded)
     )
     for checkpoint_id in hidden - unneeded:
-        await _keep_only(tx, (*place, checkpoint_id), delta_channels)
+        await _keep_only(tx, thread, namespace, checkpoint_id, delta_channels)
 
 
-async def _keep_only(tx: Transaction, checkpoint: tuple[object, ...], channels: set[str]) -> None:
+async def _keep_only(tx: Transaction, thread: Thread, namespace: str, checkpoint_id: str, channels: set[str]) -> None:
     """A hidden checkpoint's other values are as removed as the checkpoint is, and may quote a deleted message."""
+    checkpoint = (*thread.key, namespace, checkpoint_id)
     [(packed,)] = await tx.fetch(f"SELECT state FROM checkpoints WHERE {IN_NAMESPACE} AND id = $4", *checkpoint)
     state = unpack_state(packed)
     values = {channel: value for channel, value in state.values.items() if channel in channels}
@@ -141,7 +142,8 @@ async def _keep_only(tx: Transaction, checkpoint: tuple[object, ...], channels: 
         return
     await tx.apply(f"UPDATE checkpoints SET state = $5 WHERE {IN_NAMESPACE} AND id = $4", *checkpoint, pack_state(bare))
     its_writes = f"WHERE {IN_NAMESPACE} AND checkpoint_id = $4"
-    for task_id, packed in await tx.fetch(f"SELECT task_id, writes FROM checkpoint_writes {its_writes}", *checkpoint):
+    tasks = scan(tx, thread.session, "checkpoint_writes", namespace, "AND checkpoint_id = $4", checkpoint_id)
+    async for _, task_id, packed in tasks:
         needed = pack_writes([write for write in unpack_writes(packed, "") if write.channel in channels])
         sql = f"UPDATE checkpoint_writes SET writes = $6 {its_writes} AND task_id = $5"
         await tx.apply(sql, *checkpoint, task_id, needed)
@@ -149,9 +151,9 @@ async def _keep_only(tx: Transaction, checkpoint: tuple[object, ...], channels: 
 
 async def _sweep_pieces(tx: Transaction, thread: Thread) -> None:
     """Those that entries hold stay: they cost a few bytes, and mark the entries as the graph's to rewrite."""
-    used = await used_pieces(tx, thread)
+    origin = thread.session.origin
     loose = await tx.fetch(f"SELECT position FROM pieces WHERE {_OF_THREAD} AND held_by IS NULL", *thread.key)
-    if unused := [position for (position,) in loose if position - thread.session.origin not in used]:
+    if unused := [origin + number for number in await unused_among(tx, thread, (row[0] - origin for row in loose))]:
         await tx.apply("DELETE FROM pieces WHERE owner = $1 AND position = ANY($2)", thread.session.owner, unused)
         thread.sweeps += 1
         await save_thread(tx, thread, with_branch=False)

@@ -1,6 +1,5 @@
 """Reading titles and messages as documents, a little at a time."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -10,6 +9,7 @@ from chatkeep.formats.searchable import read_searchable
 from chatkeep.history.pacing import Pace
 from chatkeep.history.rows import LONG_WORK_BYTES, POSITIONS_PER_SESSION
 from chatkeep.model import limits
+from chatkeep.sharing import in_thread
 from chatkeep.storage import Database, Row, Transaction
 
 # Hits come in descending order of this: microseconds since 1970, then position.
@@ -82,16 +82,12 @@ async def read_documents(
             if session_id is not None and (entry := entry or await _read_large(reader, owner_id, position)):
                 is_long = len(entry) > LONG_WORK_BYTES // 4
                 message_id, created_at, text = (
-                    await asyncio.to_thread(read_searchable, entry) if is_long else read_searchable(entry)
+                    await in_thread(read_searchable, entry) if is_long else read_searchable(entry)
                 )
                 yield Document(position, session_id, title, message_id, role, place is not None, created_at, text)
 
 
 async def _read_large(reader: Database | Transaction, owner_id: int, position: int) -> bytes | None:
-    if isinstance(reader, Database):
-        async with reader.reading() as tx:
-            return await _read_large(tx, owner_id, position)
-    reader.expect_long_work()
     sql = "SELECT entry FROM messages WHERE owner = $1 AND position = $2"
     rows: Sequence[Row] = await reader.fetch(sql, owner_id, position)
     return rows[0][0] if rows else None

@@ -6,7 +6,7 @@ It holds no snapshot while it works, since a long one would keep SQLite from emp
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple, get_args
 from weakref import WeakValueDictionary
 
@@ -26,11 +26,11 @@ from chatkeep.model.errors import InvalidRequest, StoreError, Unavailable
 from chatkeep.model.pages import Cursor, Page, RowId, decode_cursor
 from chatkeep.model.search import Hit, SearchQuery
 from chatkeep.model.sessions import DEFAULT_TITLE
-from chatkeep.storage import Database, Row, Transaction
+from chatkeep.sharing import in_thread, take_lane
+from chatkeep.storage import Database
 
 _SMALL_BACKLOG = 200
 _CATCH_UP_BATCH = 100  # Fewer documents than most batches take, so that a catch-up is rarely cut short.
-_MANY_SESSIONS = 2000
 _MOST_LOOKUPS = 8
 _FIRST_SEGMENTS = 2
 _SEGMENTS_PER_READ = 64
@@ -83,6 +83,7 @@ async def search(db: Database, owner: Owner, query: SearchQuery) -> Page[Hit]:
 
 async def _catch_up(db: Database, sources: _Sources) -> None:
     pace = Pace()
+    await take_lane()  # Before the lock, so that whoever has that can finish.
     async with _CATCHING_UP.setdefault((db, asyncio.get_running_loop(), sources.owner_id), asyncio.Lock()):
         for _ in range(1 + sources.documents_to_scan // _CATCH_UP_BATCH):  # Bounded, as writers may keep adding.
             if not await index_backlog(db, sources.owner_id, pace):
@@ -98,14 +99,16 @@ async def _find_sources(db: Database, owner: Owner, query: SearchQuery) -> _Sour
     sessions, of_sessions = None, ""
     async with db.reading() as tx:
         if allowed:
-            sessions = {number for (number,) in await _select_many(tx, owner, "number", allowed, *args)}
+            sessions = {number for (number,) in await select_sessions(tx, owner, "number", allowed, *args)}
             of_sessions = (
                 "AND id IN (SELECT segment FROM search_spans WHERE session IN "
                 f"(SELECT number FROM sessions WHERE owner = {OWNER_ID} {allowed}))"
             )
             if not sessions and query.session_id is not None:
                 await find_session(tx, owner, query.session_id)  # A missing session is an error, as on every route.
-        waiting = await _select_many(tx, owner, PROGRESS_COLUMNS, f"AND {HAS_BACKLOG} {allowed} ORDER BY number", *args)
+        waiting = await select_sessions(
+            tx, owner, PROGRESS_COLUMNS, f"AND {HAS_BACKLOG} {allowed} ORDER BY number", *args
+        )
         rows = await tx.fetch(
             f"SELECT owner, {SEGMENT_COLUMNS} FROM search_segments WHERE owner = {OWNER_ID} {of_sessions}",
             *(owner.app, owner.user, *args),
@@ -113,15 +116,6 @@ async def _find_sources(db: Database, owner: Owner, query: SearchQuery) -> _Sour
     backlog = [Progress(*row) for row in waiting]
     owner_id = backlog[0].owner if backlog else rows[0][0] if rows else 0
     return _Sources(owner_id, backlog, [Segment(*row[1:]) for row in rows], sessions)
-
-
-async def _select_many(tx: Transaction, owner: Owner, columns: str, rest: str, *args: object) -> Sequence[Row]:
-    """There are nearly always few such sessions, but a great many must not stall the event loop."""
-    rows = await select_sessions(tx, owner, columns, f"{rest} LIMIT {_MANY_SESSIONS}", *args)
-    if len(rows) < _MANY_SESSIONS:
-        return rows
-    tx.expect_long_work()
-    return await select_sessions(tx, owner, columns, rest, *args)
 
 
 class _Finder:
@@ -159,7 +153,7 @@ class _Finder:
         if self._query.role not in (None, document.role):
             return None
         if len(document.text) > _LONG_TEXT_CHARACTERS:
-            found = await asyncio.to_thread(self._matcher.snippet, document.text)
+            found = await in_thread(self._matcher.snippet, document.text)
         else:
             found = self._matcher.snippet(document.text)
         if found is None:

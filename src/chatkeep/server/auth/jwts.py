@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jwt
 
+from chatkeep import __version__
 from chatkeep.model.callers import ALL_SCOPES, BROWSER_SCOPES, Grant, Scope
 from chatkeep.model.errors import InvalidRequest, Unauthenticated, Unavailable
 from chatkeep.model.names import check_name
@@ -16,7 +18,10 @@ from chatkeep.server.settings import JwtSettings
 _log = logging.getLogger("chatkeep")
 
 # Providers put their own words in `scope`, and a bare "read" there is not about Chatkeep.
-_SCOPE_PREFIX = "chatkeep:"
+# Cognito puts the API's own name and a slash in front.
+_OUR_SCOPE = re.compile(r"(?:^|/)chatkeep[:/.]([^/]*)$", re.IGNORECASE)
+# In order. Clerk's session tokens have only the second, and Cognito's access tokens only the third.
+_AUDIENCE_CLAIMS = ("aud", "azp", "client_id")
 _CLOCK_SKEW_SECONDS = 30
 _FETCH_SECONDS = 5
 _REFETCH_SECONDS = 5
@@ -38,10 +43,10 @@ class JwtVerifier:
                 source if isinstance(source, str) else await source.key_for(header),
                 algorithms=settings.pinned_algorithms,
                 issuer=settings.issuer,
-                audience=settings.audience,
                 leeway=_CLOCK_SKEW_SECONDS,
-                options={"require": ["exp", "iss", "aud"]},
+                options={"require": ["exp", "iss"], "verify_aud": False},
             )
+            _check_audience(claims, settings.audiences)
             # The leeway is for tokens from a clock that runs ahead. It must not lengthen a token's life.
             if float(claims["exp"]) <= time.time():
                 raise jwt.ExpiredSignatureError("it has expired")
@@ -63,7 +68,12 @@ class _ProviderKeys(jwt.PyJWKClient):
     """PyJWT caches the key set for five minutes, and refetches it for an unknown key id."""
 
     def __init__(self, url: str) -> None:
-        super().__init__(url, timeout=_FETCH_SECONDS, cooldown_duration=_REFETCH_SECONDS)
+        super().__init__(
+            url,
+            headers={"User-Agent": f"chatkeep/{__version__}"},
+            timeout=_FETCH_SECONDS,
+            cooldown_duration=_REFETCH_SECONDS,
+        )
         self._thread = ThreadPoolExecutor(1, "chatkeep-jwks")  # A slow provider must not take the shared ones.
         self._unreachable_until = 0.0
 
@@ -77,10 +87,21 @@ class _ProviderKeys(jwt.PyJWKClient):
         if time.monotonic() >= self._unreachable_until:
             try:
                 return super().fetch_data()
-            except (jwt.PyJWTError, ValueError, OSError):
+            except (jwt.PyJWTError, ValueError, OSError) as error:
                 self._unreachable_until = time.monotonic() + _REFETCH_SECONDS
-                _log.warning("the JWKS URL gave no signing keys")
+                cause = error.__cause__ or error
+                fields = {"cause": type(cause).__name__, "status": getattr(cause, "status", None)}
+                _log.warning("the JWKS URL gave no signing keys", extra={"fields": fields})
         raise Unavailable("The identity provider's keys cannot be fetched. Retry shortly.", None, _REFETCH_SECONDS)
+
+
+def _check_audience(claims: dict[str, Any], audiences: list[str]) -> None:
+    name = next((name for name in _AUDIENCE_CLAIMS if claims.get(name) is not None), None)
+    if name is None:
+        raise jwt.InvalidAudienceError('it has none of the claims "aud", "azp" and "client_id"')
+    named = claims[name] if isinstance(claims[name], list) else [claims[name]]
+    if not any(one in audiences for one in named):
+        raise jwt.InvalidAudienceError(f'its "{name}" claim is not an audience that this server accepts')
 
 
 def _name(value: object, claim: str | None) -> str:
@@ -94,7 +115,8 @@ def _name(value: object, claim: str | None) -> str:
 
 
 def _scopes(claims: dict[str, Any]) -> frozenset[Scope]:
-    listed = claims.get("scope", claims.get("scp"))
-    words = listed.split() if isinstance(listed, str) else listed if isinstance(listed, list) else []
-    named = {word for word in words if isinstance(word, str) and word.startswith(_SCOPE_PREFIX)}
-    return frozenset(scope for scope in ALL_SCOPES if _SCOPE_PREFIX + scope in named) if named else BROWSER_SCOPES
+    named = set()
+    for listed in (claims.get("scope"), claims.get("scp")):
+        words = listed.split() if isinstance(listed, str) else listed if isinstance(listed, list) else []
+        named |= {found[1].lower() for word in words if isinstance(word, str) and (found := _OUR_SCOPE.search(word))}
+    return frozenset(scope for scope in ALL_SCOPES if scope in named) if named else BROWSER_SCOPES

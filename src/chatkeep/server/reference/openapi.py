@@ -72,7 +72,8 @@ def _with_plain_names(components: object) -> Any:
 def _operation(endpoint: Endpoint, schema_of: dict[Any, Json]) -> Json:
     summary, _, details = (inspect.getdoc(endpoint.handler) or "").partition("\n\n")
     if isinstance(endpoint.access, Scope):
-        details = f"{details} Scope: `{endpoint.access}`.".strip()
+        needed = " and ".join(f"`{scope}`" for scope in (endpoint.access, *endpoint.also))
+        details = f"{details} Scope: {needed}{f' or `{endpoint.instead}`' if endpoint.instead else ''}.".strip()
     elif endpoint.access is not Access.PUBLIC:
         details = f"{details} It needs a service key.".strip()
     is_alias = endpoint.path.startswith("/api/v1/")

@@ -1,5 +1,6 @@
 """The path of every request to the page: check the browser and its key, run the handler, and guard the answer."""
 
+import functools
 import hmac
 import os
 import secrets
@@ -17,7 +18,8 @@ from chatkeep.api.endpoints import Call
 from chatkeep.history.sign_ins import verify_cookie
 from chatkeep.model import limits
 from chatkeep.model.callers import Grant, Owner, Scope
-from chatkeep.model.errors import Forbidden, MethodNotAllowed, NotFound, Overloaded, TooLarge, Unauthenticated
+from chatkeep.model.errors import Forbidden, MethodNotAllowed, NotFound, TooLarge, Unauthenticated
+from chatkeep.server.admission import Admission
 from chatkeep.server.auth import delegation
 from chatkeep.server.dispatch import as_reportable
 from chatkeep.server.http.requests import Headers, decode_path_value
@@ -70,11 +72,15 @@ class _Door:
         self._routes = {one.method: one for one in routes}
 
     async def __call__(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
+        with Admission(self._service, receive) as admission:
+            await self._serve(scope, receive, send, admission)
+
+    async def _serve(self, scope: AsgiScope, receive: Receive, send: Send, admission: Admission) -> None:
         started, request_id, error_code = time.perf_counter(), os.urandom(8).hex(), None
         visit = Visit(Request({"root_path": "", **scope}, receive), self._service.settings)
         found = self._routes.get("GET" if scope["method"] == "HEAD" else scope["method"])
         try:
-            response = await self._admit(found, visit) if found else self._no_route(visit)
+            response = await self._admit(found, visit, admission) if found else self._no_route(visit)
         except Unauthenticated as error:
             response, error_code = visit.redirect("sign-in"), error.code
         except Exception as failure:
@@ -86,7 +92,7 @@ class _Door:
                 response = await visit.render("error.html", shown.status, error=shown)
         response.headers.update(_GUARDS | {"x-request-id": request_id})
         try:
-            await response(scope, receive, send)
+            await admission.answer(response, scope, send)
         finally:
             method, path = (found.method, found.path) if found else ("other", "unmatched")
             seconds = time.perf_counter() - started
@@ -99,17 +105,8 @@ class _Door:
             raise NotFound("There is no such page.")
         return visit.redirect()
 
-    async def _admit(self, found: PageRoute, visit: Visit) -> Response:
-        service = self._service
-        if service.requests_in_progress >= service.settings.max_requests:
-            raise Overloaded("The server has more requests waiting than it can take. Retry shortly.")
-        service.requests_in_progress += 1
-        try:
-            return await self._run(found, visit)
-        finally:
-            service.requests_in_progress -= 1
-
-    async def _run(self, found: PageRoute, visit: Visit) -> Response:
+    async def _admit(self, found: PageRoute, visit: Visit, admission: Admission) -> Response:
+        admission.take_slot()
         request = visit.request
         visit.db, credentials, _, live = await self._service.store()
         if found.access is Needs.NOTHING:
@@ -117,25 +114,25 @@ class _Door:
         else:
             visit.secret = request.cookies.get(COOKIE, "")
             visit.grant = await verify_cookie(visit.db, visit.secret)
+        owner = None
+        if isinstance(found.access, Scope) and visit.grant and (owner := _chosen_owner(visit.grant, visit.query)):
+            admission.identify(owner)
         if found.method != "GET":
-            await self._read_form(visit)
+            await self._read_form(visit, admission)
         values = {name: decode_path_value(value, name) for name, value in request.path_params.items()}
         if not isinstance(found.access, Scope):
             return await found.handler(visit, **values)
-        assert visit.grant is not None
-        owner = _chosen_owner(visit.grant, visit.query)
-        if owner is None:
+        if owner is None or visit.grant is None:
             return visit.redirect("choose")
-        visit.grant.require(found.access)
-        if self._service.rate_limit is not None:
-            self._service.rate_limit.admit(owner)
+        owner.require(found.access)
         visit.call = Call(
             visit.db, owner, visit.grant, visit.secret, None, credentials.forget, live, request.headers.get
         )
-        return await found.handler(visit, visit.call, **values)
+        handle = functools.partial(found.handler, visit, visit.call, **values)
+        return await admission.run(handle, only_reads=found.method == "GET")
 
-    async def _read_form(self, visit: Visit) -> None:
-        request, bodies = visit.request, self._service.bodies
+    async def _read_form(self, visit: Visit, admission: Admission) -> None:
+        request = visit.request
         if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
             raise Forbidden("This form was sent from another site.")
         # The page's script sends the token in a header, so it is checked before any of a larger body is read.
@@ -149,8 +146,7 @@ class _Door:
         # Strangers reach the sign-in form, so its size is known before it is read.
         if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > most:
             raise TooLarge(f"A form needs a Content-Length of at most {most} bytes.")
-        body = await bodies.read(Headers(request.scope), request.receive)
-        bodies.release(body)
+        body = await admission.read_body(Headers(request.scope))
         visit.form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
         _check_token(visit, visit.form.pop("csrf", token or ""))
 

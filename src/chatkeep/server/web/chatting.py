@@ -74,7 +74,7 @@ async def _answer(visit: Visit, call: Call, session_id: str, question: _Question
     call.live.settings.choose_model(None)  # Without a model, not even an edit is stored.
     new = [] if question.text is None else [{"role": "user", "content": question.text}]
     if question.replaces is not None:
-        call.grant.require(Scope.APPEND)
+        call.owner.require(Scope.APPEND)
         if not question.text:
             raise InvalidRequest("An edited message cannot be empty.", "text")
         old = decode_entry(await browsing.read_entry(call.db, call.owner, session_id, question.replaces))

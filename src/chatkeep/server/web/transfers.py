@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
+from chatkeep import sharing
 from chatkeep.api import transfer
 from chatkeep.api.endpoints import Call, Stream
 from chatkeep.api.inputs import check_body_size, parse_body
@@ -17,7 +18,7 @@ from chatkeep.history.sign_ins import verify_cookie
 from chatkeep.history.users import find_owner_id
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner, Scope
-from chatkeep.model.errors import BadRequest, ChatkeepError, Overloaded, RequestTimeout, TooLarge
+from chatkeep.model.errors import BadRequest, ChatkeepError, Overloaded, RateLimited, RequestTimeout, TooLarge
 from chatkeep.model.transfer import JSON_LINES, ExportQuery, Import, Imported
 from chatkeep.server.http.responses import download_response
 from chatkeep.server.http.streams import StreamResponse
@@ -58,13 +59,17 @@ async def _import(visit: Visit, call: Call) -> AsyncGenerator[bytes]:
         nonlocal share
         share = done / (total or 1)
 
-    async def send(body: bytes) -> Imported:
+    async def store(body: bytes) -> Imported:
         await verify_cookie(call.db, visit.secret)
         check_body_size(len(body))
         imported = await transfer.import_sessions(call, await parse_body(body, Import))
         call.owner = replace(call.owner, may_be_new=False)  # An erasure ends the import, and is not undone by it.
         return imported
 
+    async def send(body: bytes) -> Imported:
+        return await sharing.run(lambda: store(body))
+
+    sharing.step_aside()
     # The file has no name, so nothing of it outlives the process.
     with _room_for(call.owner), tempfile.TemporaryFile() as file:
         await _spool(visit, file)
@@ -93,7 +98,9 @@ async def _import(visit: Visit, call: Call) -> AsyncGenerator[bytes]:
 def _room_for(owner: Owner) -> Iterator[None]:
     """Bounds the disk that uploads take, and keeps one user from taking all of it."""
     if owner in _importing or len(_importing) >= _MOST_IMPORTS:
-        raise Overloaded("Another import is running. Retry when it has ended.")
+        raise (RateLimited if owner in _importing else Overloaded)(
+            "Another import is running. Retry when it has ended."
+        )
     _importing.add(owner)
     try:
         yield

@@ -1,6 +1,5 @@
 """The pages that show sessions, and the pieces that they load on scroll."""
 
-import asyncio
 import shlex
 from typing import Any
 
@@ -19,6 +18,7 @@ from chatkeep.server.web.markup import code_block
 from chatkeep.server.web.transcript import lay_out
 from chatkeep.server.web.transfers import UPLOAD_BYTES
 from chatkeep.server.web.visits import Visit, route
+from chatkeep.sharing import in_thread
 
 _SIDEBAR_SESSIONS = 50
 
@@ -31,7 +31,7 @@ async def show_home(visit: Visit, call: Call) -> Response:
 @route("GET", "/new", Scope.CHAT)
 async def show_new_chat(visit: Visit, call: Call) -> Response:
     call.live.settings.choose_model(None)
-    call.grant.require(Scope.READ)  # For the sidebar.
+    call.owner.require(Scope.READ)  # For the sidebar.
     return await visit.render("new_chat.html", **await _sidebar(visit, call))
 
 
@@ -69,7 +69,7 @@ async def show_raw_entry(visit: Visit, call: Call, session_id: str, message_id: 
 async def _transcript(visit: Visit, call: Call, session_id: str) -> dict[str, Any]:
     query = parse_strings(visit.query, browsing.WindowQuery)
     window = await browsing.read_window(call.db, call.owner, session_id, query)
-    return {"window": window, "at": query.at, "layout": await asyncio.to_thread(lay_out, window, query.at)}
+    return {"window": window, "at": query.at, "layout": await in_thread(lay_out, window, query.at)}
 
 
 async def _sidebar(visit: Visit, call: Call) -> dict[str, Any]:

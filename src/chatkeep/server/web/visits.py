@@ -120,6 +120,7 @@ class Visit:
         def fill() -> str:
             return _templates.get_template(template).render(visit=self, url=self.url, **values)
 
+        # The cost is in laying out messages, which has a lane. Without one here, a refusal can always be shown.
         return await asyncio.to_thread(fill)
 
     async def render(self, template: str, status: int = 200, **values: Any) -> Response:

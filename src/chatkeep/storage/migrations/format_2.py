@@ -16,6 +16,10 @@ _ADDITIONS = """
 ALTER TABLE sessions ADD COLUMN has_own_title BOOLEAN NOT NULL DEFAULT FALSE;
 ALTER TABLE sessions ADD COLUMN has_batches BOOLEAN NOT NULL DEFAULT FALSE;
 
+ALTER TABLE sessions ADD COLUMN private_metadata {text} NOT NULL DEFAULT '{}';
+-- Keys keep what they could do. Browser tokens do not.
+UPDATE keys SET scopes = scopes || ' private' WHERE kind <> 'token';
+
 -- The early parts of an append that is too large for one request. They wait here for its last part.
 CREATE TABLE batch_parts (
     owner BIGINT NOT NULL,
@@ -34,4 +38,6 @@ async def _add_time_of_last_write(db: Database, tx: Transaction) -> None:
     await sql(f"ALTER TABLE sessions ADD COLUMN written_at {{text}} NOT NULL DEFAULT '{times.now()}'")(db, tx)
 
 
-MIGRATION = Migration("times of writing, and batches", [sql(_RENAMES), sql(_ADDITIONS), _add_time_of_last_write])
+MIGRATION = Migration(
+    "times of writing, batches and private data", [sql(_RENAMES), sql(_ADDITIONS), _add_time_of_last_write]
+)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import asyncpg
 
+from chatkeep import sharing
 from chatkeep.model.errors import ChatkeepError, StoreError, Unavailable
 from chatkeep.storage.database import (
     MAX_WAIT_SECONDS,
@@ -80,19 +81,21 @@ class PostgresDatabase(Database):
     @contextlib.asynccontextmanager
     async def _transaction(self, begin: str | None) -> AsyncIterator[PostgresTransaction]:
         connection = heir = None
+        work = sharing.current()
+        account = work and work.account
         try:
             async with asyncio.timeout(MAX_WAIT_SECONDS) as deadline:
-                connection, has_begun = await self._pool.take(begin)
+                connection, has_begun = await self._pool.take(begin, account)
                 deadline.reschedule(asyncio.get_running_loop().time() + _SHORT_WORK_SECONDS)
                 if begin and not has_begun:
                     await connection.execute(begin)
-                tx = PostgresTransaction(connection, functools.partial(deadline.reschedule, None))
+                tx = PostgresTransaction(connection, functools.partial(deadline.reschedule, None), work)
                 yield tx
                 if begin:
                     await tx.flush()
                     # Beginning the next transaction here saves it a round trip.
                     # But a pooler would never get its backend back.
-                    heir = None if self._is_pooled else self._pool.next_waiter()
+                    heir = None if self._is_pooled else self._pool.next_waiter(account)
                     await connection.execute(f"COMMIT; {heir.begin}" if heir and heir.begin else "COMMIT")
         except BaseException as error:
             if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
@@ -104,7 +107,7 @@ class PostgresDatabase(Database):
             raise
         finally:
             if connection is not None:
-                self._pool.give_back(connection, heir)
+                self._pool.give_back(connection, account, heir)
 
     def reading(self) -> contextlib.AbstractAsyncContextManager[Transaction]:
         return self._transaction(self._begin_read)
@@ -119,8 +122,10 @@ class PostgresDatabase(Database):
             found: int = (await tx.fetch("SELECT version FROM schema_version"))[0][0]
             return found
 
-    async def write(self, operation: Write[T], within: SessionKey | None = None) -> T:
-        return await (self._write_alone(operation) if within is None else self._groups.write(operation, within))
+    async def _write(self, operation: Write[T], within: SessionKey | None) -> T:
+        if within is None or ((work := sharing.current()) and work.is_long):
+            return await self._write_alone(operation)
+        return await self._groups.write(operation, within)
 
     async def _write_alone(self, operation: Write[T]) -> T:
         attempts_left = _DEADLOCK_ATTEMPTS

@@ -6,6 +6,7 @@ its writes if it has to wait for a lock.
 
 import asyncio
 import contextlib
+import contextvars
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from operator import attrgetter
@@ -87,7 +88,7 @@ class Groups:
         if self._waiting and len(self._on_time) < _GROUPS_AT_ONCE:
             jobs = [self._waiting.popleft() for _ in range(min(len(self._waiting), _WRITES_PER_GROUP))]
             jobs.sort(key=attrgetter("session"))  # So that all servers lock in one order.
-            group = asyncio.create_task(self._commit(jobs))
+            group = asyncio.create_task(self._commit(jobs), context=contextvars.Context())  # It is no one user's.
             self._running.add(group)
             self._on_time[group] = group.get_loop().call_later(PATIENCE_MILLISECONDS / 1000, self._make_way, group)
             group.add_done_callback(self._running.discard)

@@ -1,4 +1,4 @@
-"""Connections, lent in the order that they were asked for.
+"""Connections, lent in the order that they were asked for, and never all to one user.
 
 asyncpg's own pool costs as much as a round trip, and cannot pass a connection on with the next transaction begun.
 """
@@ -23,6 +23,7 @@ class Loan(NamedTuple):
 
 class Waiter(NamedTuple):
     begin: str | None  # The statement that it will run first.
+    borrower: object
     loan: asyncio.Future[Loan]
 
 
@@ -30,27 +31,30 @@ class Pool:
     def __init__(self, connect: Callable[[], Awaitable[Any]], size: int) -> None:
         self._connect = connect
         self._size = size
+        self._share = max(1, size - max(1, size // 5))
         self._lent = 0
+        self._lent_to: dict[object, int] = {}
         self._idle: deque[tuple[Any, float]] = deque()
         self._waiters: deque[Waiter] = deque()
         self._current: weakref.WeakSet[Any] = weakref.WeakSet()  # Those opened since the last `retire_all`.
         self._is_closed = False
         self._all_back = asyncio.Event()
 
-    async def take(self, begin: str | None) -> Loan:
+    async def take(self, begin: str | None, borrower: object = None) -> Loan:
+        """Work that is no one user's has no `borrower`."""
         if self._is_closed:
             raise store_closed()
-        if self._lent < self._size:
-            self._lent += 1
+        if self._lent < self._size and self._is_within_share(borrower):
+            self._count(borrower, 1)
             loan = Loan(self._take_idle())
         else:
-            waiter = Waiter(begin, asyncio.get_running_loop().create_future())
+            waiter = Waiter(begin, borrower, asyncio.get_running_loop().create_future())
             self._waiters.append(waiter)
             try:
                 loan = await waiter.loan
             except asyncio.CancelledError:
                 if waiter.loan.done() and not waiter.loan.cancelled():
-                    self.give_back(waiter.loan.result().connection)
+                    self.give_back(waiter.loan.result().connection, borrower)
                 raise
         if loan.connection is not None and not loan.connection.is_closed():
             return loan
@@ -58,17 +62,20 @@ class Pool:
             self._current.add(connection := await self._connect())
             return Loan(connection)
         except BaseException:
-            self.give_back(None)
+            self.give_back(None, borrower)
             raise
 
-    def next_waiter(self) -> Waiter | None:
+    def next_waiter(self, giver: object = None) -> Waiter | None:
         """Whoever takes a waiter from the queue passes it to `give_back`."""
-        while self._waiters:
-            if not (waiter := self._waiters.popleft()).loan.done():
+        while self._waiters and self._waiters[0].loan.done():
+            self._waiters.popleft()
+        for at, waiter in enumerate(self._waiters):
+            if self._is_within_share(waiter.borrower, giver) and not waiter.loan.done():
+                del self._waiters[at]
                 return waiter
         return None
 
-    def give_back(self, connection: Any, heir: Waiter | None = None) -> None:
+    def give_back(self, connection: Any, giver: object = None, heir: Waiter | None = None) -> None:
         """A transaction that is open on the connection was begun for `heir`."""
         if connection is not None and (connection.is_closed() or connection not in self._current):
             connection.terminate()
@@ -78,11 +85,12 @@ class Pool:
             if has_begun:
                 connection.terminate()
                 connection, has_begun = None, False
-            heir = self.next_waiter()
+            heir = self.next_waiter(giver)
+        self._count(giver, -1)
         if heir is not None:
+            self._count(heir.borrower, 1)
             heir.loan.set_result(Loan(connection, has_begun))
             return
-        self._lent -= 1
         if connection is not None:
             self._idle.append((connection, time.monotonic()))
         if self._is_closed and not self._lent:
@@ -102,6 +110,14 @@ class Pool:
         self._current.clear()
         while self._idle:
             self._idle.pop()[0].terminate()
+
+    def _is_within_share(self, borrower: object, giver: object = None) -> bool:
+        return borrower is None or self._lent_to.get(borrower, 0) - (borrower is giver) < self._share
+
+    def _count(self, borrower: object, change: int) -> None:
+        self._lent += change
+        if held := self._lent_to.pop(borrower, 0) + change:
+            self._lent_to[borrower] = held
 
     def _take_idle(self) -> Any:
         while self._idle and time.monotonic() - self._idle[0][1] > _LONGEST_IDLE_SECONDS:

@@ -3,8 +3,11 @@
 import asyncio
 import errno
 import functools
+import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+import time
+import weakref
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +15,8 @@ import apsw
 import msgspec
 
 from chatkeep.model.errors import ChatkeepError, StoreError, Unavailable
-from chatkeep.storage.database import Row, disk_full
+from chatkeep.sharing.work import Work, until_done
+from chatkeep.storage.database import MOST_SHORT_BYTES, MOST_SHORT_ROWS, Row, disk_full
 from chatkeep.storage.sqlite.locks import StoreLocks
 
 T = TypeVar("T")
@@ -28,6 +32,11 @@ PRAGMA temp_store = MEMORY;  -- No text in temporary files, and savepoints cost 
 PRAGMA cache_size = -16000;
 PRAGMA wal_autocheckpoint = 2000;  -- More pages help a little under load, but slow a lone writer and stall longer.
 """
+# After the first, an operation's next statement goes to a thread. After the second, the one that is running does.
+_SHORT_SECONDS = 0.003
+_STOP_SECONDS = 0.008
+_STEPS_BETWEEN_LOOKS = 1000
+_NO_LIMIT = 2**31 - 1
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -46,34 +55,80 @@ def _translate(sql: str) -> tuple[str, list[int]]:
     return re.sub(r"\$(?=\d)", "?", sql), lists
 
 
+class TooLong(ChatkeepError):
+    """A statement was stopped, because it was too long for the event loop."""
+
+
 class Connection:
-    """Short statements run on the event loop: a hop to a thread costs more than they do."""
+    """Short statements run on the event loop, since a hop to a thread costs more than they do.
+
+    SQLite itself stops one that runs long or meets a large value, and the work then moves to a thread.
+    """
 
     def __init__(self, path: Path) -> None:
         self.raw = apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)
         self.is_slow = False
         self._name = str(path)
+        self._work: Work | None = None
+        self._began = self._began_on_processor = math.inf
         try:
             # Otherwise SQLite plans a statement afresh each time that its LIMIT is bound.
             self.raw.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
             self.raw.execute(_SETTINGS).fetchall()
+            self._watch_statements(True)
         except BaseException:
             self.raw.close()
             raise
 
-    def expect_long_work(self) -> None:
-        self.is_slow = True
+    def start(self, work: Work | None) -> None:
+        """Begin to time one operation."""
+        self._work, self._began, self._began_on_processor = work, time.perf_counter(), time.thread_time()
 
-    async def fetch(self, sql: str, *args: object) -> Sequence[Row]:
-        return await self.in_thread(self.run, sql, args) if self.is_slow else self.run(sql, args)
+    def stop(self) -> None:
+        self._work, self._began = None, math.inf
+        if self.is_slow:
+            self.is_slow = False
+            self._watch_statements(True)
+
+    def expect_long_work(self) -> None:
+        if not self.is_slow:
+            if self._work is not None:
+                self._work.turn_long()
+            self.is_slow = True
+            self._watch_statements(False)
+
+    def _watch_statements(self, is_on: bool) -> None:
+        self.raw.limit(apsw.SQLITE_LIMIT_LENGTH, MOST_SHORT_BYTES if is_on else _NO_LIMIT)
+        is_late = functools.partial(Connection._has_taken, weakref.proxy(self), _STOP_SECONDS)
+        self.raw.set_progress_handler(is_late if is_on else None, _STEPS_BETWEEN_LOOKS)
+
+    def _has_taken(self, seconds: float) -> bool:
+        """The first clock is cheaper to read, but also counts the time that other threads took."""
+        return time.perf_counter() - self._began > seconds and time.thread_time() - self._began_on_processor > seconds
+
+    async def _perform(self, run: Callable[[str, Any], Sequence[Row]], sql: str, args: Any) -> Sequence[Row]:
+        if not self.is_slow:
+            try:
+                if not self._has_taken(_SHORT_SECONDS):
+                    return run(sql, args)
+            except TooLong:
+                if not self._is_query(sql):  # Half of it may be done, or the whole transaction undone.
+                    raise
+            self.expect_long_work()
+        return await self.in_thread(run, sql, args)
+
+    def _is_query(self, sql: str) -> bool:
+        return sql.startswith("SELECT")
+
+    def fetch(self, sql: str, *args: object) -> Coroutine[Any, Any, Sequence[Row]]:
+        return self._perform(self.run, sql, args)
 
     async def fetch_one(self, sql: str, *args: object) -> Row | None:
         rows = await self.fetch(sql, *args)
         return rows[0] if rows else None
 
     async def fetch_each(self, sql: str, *args: object, keys: Iterable[object]) -> Sequence[Row]:
-        rows = [(*args, key) for key in dict.fromkeys(keys)]
-        return await self.in_thread(self._run_many, sql, rows) if self.is_slow else self._run_many(sql, rows)
+        return await self._perform(self._run_many, sql, [(*args, key) for key in dict.fromkeys(keys)])
 
     async def execute(self, sql: str, *args: object) -> int:
         await self.fetch(sql, *args)
@@ -83,19 +138,14 @@ class Connection:
         await self.fetch(sql, *args)
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
-        if self.is_slow:
-            await self.in_thread(self._run_many, sql, rows)
-        else:
-            self._run_many(sql, rows)
+        if len(rows) > MOST_SHORT_ROWS:
+            self.expect_long_work()
+        await self._perform(self._run_many, sql, rows)
 
     async def in_thread(self, work: Callable[..., T], *args: Any) -> T:
-        """A cancelled caller waits for the thread, so that the connection is not reused while it is busy."""
-        running = asyncio.get_running_loop().run_in_executor(None, work, *args)
-        try:
-            return await asyncio.shield(running)
-        except asyncio.CancelledError:
-            await asyncio.wait([running])
-            raise
+        if self._work is not None:
+            self._work.note_delay()
+        return await until_done(asyncio.get_running_loop().run_in_executor(None, work, *args), self.raw.interrupt)
 
     def run(self, sql: str, args: Sequence[Any] = ()) -> Sequence[Row]:
         sql, lists = _translate(sql)
@@ -113,11 +163,13 @@ class Connection:
             raise self.explain(error) from error
 
     def roll_back(self) -> None:
-        self.is_slow = False
+        self.stop()
         if self.raw.in_transaction:
             self.run("ROLLBACK")
 
     def explain(self, error: apsw.Error) -> ChatkeepError:
+        if isinstance(error, apsw.InterruptError | apsw.TooBigError) and not self.is_slow:
+            return TooLong("A statement was too long for the event loop.")
         is_io = isinstance(error, apsw.IOError)
         if isinstance(error, apsw.FullError) or (is_io and self.raw.system_errno in _OUT_OF_SPACE):
             return disk_full()
@@ -137,8 +189,11 @@ class ReadConnection(Connection):
 
     def expect_long_work(self) -> None:
         if not self.is_slow:
+            super().expect_long_work()
             self._locks.hold_snapshot()
-        self.is_slow = True
+
+    def _is_query(self, sql: str) -> bool:
+        return True
 
     def roll_back(self) -> None:
         if self.is_slow:

@@ -10,6 +10,7 @@ from typing import ClassVar, Self, TypeVar
 
 import apsw
 
+from chatkeep import sharing
 from chatkeep.model.errors import Overloaded, StoreError
 from chatkeep.storage.database import (
     MAX_WAIT_SECONDS,
@@ -75,6 +76,7 @@ class SqliteDatabase(Database):
         reader = self._take_reader()
         try:
             reader.run("BEGIN")
+            reader.start(sharing.current())
             yield reader
         finally:
             self._return_reader(reader)
@@ -82,11 +84,12 @@ class SqliteDatabase(Database):
     async def fetch(self, sql: str, *args: object) -> Sequence[Row]:
         reader = self._take_reader()
         try:
-            return reader.run(sql, args)
+            reader.start(sharing.current())
+            return await reader.fetch(sql, *args)
         finally:
             self._return_reader(reader)
 
-    async def write(self, operation: Write[T], within: SessionKey | None = None) -> T:
+    async def _write(self, operation: Write[T], within: SessionKey | None) -> T:
         self._check_open()
         return await self._writer.write(operation)
 
@@ -144,6 +147,7 @@ class SqliteDatabase(Database):
             _create_private(partial)
             async with self.reading() as reader:
                 assert isinstance(reader, Connection)
+                reader.expect_long_work()
                 await reader.in_thread(_copy_pages, reader, partial)
             partial.rename(destination)
             _sync_folder(destination.parent)
@@ -159,6 +163,7 @@ class SqliteDatabase(Database):
     async def find_damage(self) -> list[str]:
         async with self.reading() as reader:
             assert isinstance(reader, Connection)
+            reader.expect_long_work()
             return await reader.in_thread(_check_file, reader)
 
     def _check_open(self) -> None:

@@ -18,9 +18,10 @@ from typing import Any, TypeVar
 
 import apsw
 
+from chatkeep import sharing
 from chatkeep.model.errors import StoreError, Unavailable
 from chatkeep.storage.database import MAX_WAIT_SECONDS, Write, store_closed
-from chatkeep.storage.sqlite.connection import Connection, StoreLocked, store_locked
+from chatkeep.storage.sqlite.connection import Connection, StoreLocked, TooLong, store_locked
 from chatkeep.storage.sqlite.locks import StoreLocks
 
 T = TypeVar("T")
@@ -77,13 +78,25 @@ class WriteConnection(Connection):
 
 
 class _Job:
-    __slots__ = ("deadline", "error", "goes_alone", "is_done", "is_withdrawn", "operation", "result", "waiter")
+    __slots__ = (
+        "deadline",
+        "error",
+        "goes_alone",
+        "is_done",
+        "is_long",
+        "is_withdrawn",
+        "operation",
+        "result",
+        "waiter",
+        "work",
+    )
 
     def __init__(self, operation: Write[Any], waiter: asyncio.Future[None]) -> None:
         self.operation = operation
         self.waiter = waiter
         self.deadline = time.monotonic() + MAX_WAIT_SECONDS
-        self.goes_alone = self.is_withdrawn = self.is_done = False
+        self.work = sharing.current()
+        self.goes_alone = self.is_long = self.is_withdrawn = self.is_done = False
         self.result: Any = None
         self.error: Exception | None = None
 
@@ -214,21 +227,33 @@ class Writer:
             if self._expects_refusals and len(group) > 1:
                 await self._attempt(job)
             else:
-                job.result = await job.operation(connection)
-            connection.is_slow = False
+                await self._perform(job)
         self._expects_refusals = any(job.error for job in group)
         if not may_block:
             await _move_to_thread()
         connection.commit()
+
+    async def _perform(self, job: _Job) -> None:
+        connection = self._connection
+        connection.start(job.work)
+        try:
+            if job.is_long:
+                connection.expect_long_work()
+            job.result = await job.operation(connection)
+        except TooLong:
+            job.is_long = job.goes_alone = True
+            raise
+        finally:
+            connection.stop()
 
     async def _attempt(self, job: _Job) -> None:
         """A refusal waits for the commit too: a 409 may rest on a write in this same group."""
         connection = self._connection
         connection.run("SAVEPOINT job")
         try:
-            job.result = await job.operation(connection)
+            await self._perform(job)
         except Exception as error:
-            if not connection.raw.in_transaction:
+            if isinstance(error, TooLong) or not connection.raw.in_transaction:
                 raise
             connection.run("ROLLBACK TO job")
             job.error = error
@@ -240,6 +265,8 @@ class Writer:
             await _move_to_thread()
             time.sleep(_LOCK_POLL_SECONDS)  # noqa: ASYNC251 (this is the writer's thread)
             failed = [job for job in group if job.is_withdrawn or job.deadline < time.monotonic()]
+        elif isinstance(error, TooLong) and any(job.is_long for job in group):
+            failed = []
         elif len(group) > 1 and not self._expects_refusals:
             self._expects_refusals, failed = True, []
         else:  # One write can sink the transaction, say by filling the disk. It must fail alone.

@@ -1,0 +1,148 @@
+"""One request's hold on the worker: its slot, its turn, and the bytes of its body and its answer."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from contextvars import Token
+from typing import Self, TypeVar
+
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Message, Receive, Scope, Send
+
+from chatkeep import sharing
+from chatkeep.model import limits
+from chatkeep.model.callers import Owner
+from chatkeep.model.errors import BadRequest
+from chatkeep.server.http.requests import Headers, read_body
+from chatkeep.server.service import Service
+from chatkeep.sharing.work import CURRENT, Work
+
+T = TypeVar("T")
+
+_SMALL_BYTES = 64 * limits.KIB  # A socket takes this much without keeping us waiting.
+_SMALL_BODY_BYTES = 256 * limits.KIB
+_DOWNLOAD_BYTES = 16 * limits.MIB  # Set aside for the page that a download has loaded and is sending.
+
+
+class Admission:
+    def __init__(self, service: Service, receive: Receive) -> None:
+        self._service = service
+        self._receive = receive
+        self._owner: Owner | None = None
+        self._has_slot = False
+        self._body_bytes = 0
+        self._work: Work | None = None
+        self._token: Token[Work | None] | None = None
+        self._listener: asyncio.Task[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._release()
+        if self._token is not None:
+            CURRENT.reset(self._token)
+
+    def take_slot(self) -> None:
+        self._service.slots.take(self._owner)
+        self._has_slot = True
+
+    def identify(self, owner: Owner) -> None:
+        service = self._service
+        if service.rate_limit is not None:
+            service.rate_limit.admit(owner)
+        self._release()
+        self._owner = owner
+        self.take_slot()
+        self._work = Work(service.shares.arrive(owner))
+        self._token = CURRENT.set(self._work)
+
+    async def read_body(self, headers: Headers) -> bytes:
+        return await read_body(headers, self._receive, self._service.settings.client_timeout, self._hold_body)
+
+    async def run(self, handle: Callable[[], Awaitable[Response]], *, only_reads: bool) -> Response:
+        """A read ends when its caller has gone."""
+        work = self._work
+        if work is None:
+            return await handle()
+
+        async def begin() -> Response:
+            response = await handle()
+            if isinstance(response, StreamingResponse):
+                await work.take_lane()  # Which there is only while the user has room for another download.
+            return response
+
+        if not only_reads:
+            return await work.run(begin)
+        work.on_delay = self._listen
+        try:
+            return await work.run(begin)
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task and self._listener and self._listener.done() and not task.uncancel():
+                raise BadRequest("The connection closed before the answer was ready.") from None
+            raise
+        finally:
+            work.on_delay = None
+            if self._listener is not None:
+                self._listener.cancel()
+
+    async def answer(self, response: Response, scope: Scope, send: Send) -> None:
+        self._release()
+        body = getattr(response, "body", None)
+        if self._work is None or (body is not None and len(body) <= _SMALL_BYTES):
+            return await response(scope, self._receive, send)
+        account, set_aside = self._work.account, 0
+        if isinstance(response, StreamingResponse):
+            response.body_iterator, set_aside = _in_lanes(response.body_iterator), _DOWNLOAD_BYTES
+
+        async def send_and_count(message: Message) -> None:
+            size = len(message.get("body", b""))
+            if size <= _SMALL_BYTES:
+                return await send(message)
+            account.add_unsent(size)
+            try:
+                await send({**message, "more_body": True})
+                await send({**message, "body": b""})  # The server takes this once the bytes before it have drained.
+            finally:
+                account.add_unsent(-size)
+
+        account.add_unsent(set_aside)
+        try:
+            await response(scope, self._receive, send_and_count)
+        finally:
+            account.add_unsent(-set_aside)
+
+    def _hold_body(self, received: int) -> None:
+        if received > max(_SMALL_BODY_BYTES, self._body_bytes):
+            self._service.body_bytes.take(self._owner, received - self._body_bytes)
+            self._body_bytes = received
+
+    def _release(self) -> None:
+        if self._has_slot:
+            self._has_slot = False
+            self._service.slots.give_back(self._owner)
+        if self._body_bytes:
+            self._service.body_bytes.give_back(self._owner, self._body_bytes)
+            self._body_bytes = 0
+
+    def _listen(self) -> None:
+        async def cancel_when_gone(task: asyncio.Task[object]) -> None:
+            while (await self._receive())["type"] != "http.disconnect":
+                pass
+            task.cancel()
+
+        if self._listener is None and (task := asyncio.current_task()):
+            self._listener = asyncio.create_task(cancel_when_gone(task))
+
+
+async def _in_lanes(chunks: AsyncIterable[T]) -> AsyncIterator[T]:
+    """Each chunk is long work of its own, so that a slow reader holds no lane."""
+
+    async def following(rest: AsyncIterator[T]) -> T | None:
+        await sharing.take_lane()
+        return await anext(rest, None)
+
+    read = functools.partial(following, aiter(chunks))
+    while (chunk := await sharing.run(read, needs_room=False)) is not None:
+        yield chunk

@@ -1,0 +1,147 @@
+"""Waiting for a turn to work, and resting after costly work while others are about."""
+
+import asyncio
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from chatkeep.model.errors import Overloaded, RateLimited
+
+MOST_WAIT_SECONDS = 10.0
+
+_REST_PER_COST = 4  # So a user who never lets up has a fifth of the time.
+_ALLOWANCE_SECONDS = 1.0  # Less rest than this is not enforced, so occasional long work never waits.
+LONGEST_REST_SECONDS = 5.0
+_TICK_SECONDS = 0.02
+
+
+class _Waiter(NamedTuple):
+    turn: asyncio.Future[None]
+    since: float
+    is_patient: bool
+    needs_room: bool
+
+
+class Standing:
+    """One user at one turnstile."""
+
+    __slots__ = ("entered_at", "has_company", "has_room", "is_stuck", "rested_at", "running", "waiting")
+
+    def __init__(self, has_company: Callable[[], bool], has_room: Callable[[], bool]) -> None:
+        self.has_company = has_company
+        self.has_room = has_room
+        self.running = 0
+        self.entered_at = self.rested_at = 0.0
+        self.is_stuck = False  # A whole wait has passed in vain, so there is no use in another.
+        self.waiting: deque[_Waiter] = deque()
+
+    def charge(self, seconds: float) -> None:
+        now = time.monotonic()
+        self.rested_at = min(max(self.rested_at, now) + _REST_PER_COST * seconds, now + LONGEST_REST_SECONDS)
+
+    def must_rest(self, now: float) -> bool:
+        return self.rested_at > now + _ALLOWANCE_SECONDS and self.has_company()
+
+
+class Turnstile:
+    """Users take turns, and each user's work keeps its order."""
+
+    def __init__(self, for_each_user: int, in_all: int) -> None:
+        self._for_each_user = for_each_user
+        self._free = in_all
+        self._queue: dict[Standing, None] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._lock = threading.Lock()  # A write can turn long on the writer's thread.
+
+    def try_enter(self, standing: Standing, needs_room: bool = True) -> bool:
+        return not standing.waiting and (not needs_room or standing.has_room()) and self._let_in(standing)
+
+    def force(self, standing: Standing) -> None:
+        with self._lock:
+            standing.running += 1
+            self._free -= 1
+
+    async def wait(self, standing: Standing, is_patient: bool, needs_room: bool) -> None:
+        if standing.is_stuck and not is_patient:
+            raise _over_share()
+        waiter = _Waiter(asyncio.get_running_loop().create_future(), time.monotonic(), is_patient, needs_room)
+        standing.waiting.append(waiter)
+        self._queue[standing] = None
+        self._keep_ticking()
+        try:
+            await waiter.turn
+        except asyncio.CancelledError:
+            if not waiter.turn.cancelled() and waiter.turn.exception() is None:
+                self.leave(standing)
+            raise
+
+    def leave(self, standing: Standing) -> None:
+        with self._lock:
+            standing.running -= 1
+            self._free += 1
+        if self._queue:
+            self._call_next()
+
+    def _let_in(self, standing: Standing) -> bool:
+        now = time.monotonic()
+        is_held_back = standing.rested_at > now + _ALLOWANCE_SECONDS / 2 and standing.has_company()
+        if is_held_back and (standing.running or standing.must_rest(now)):
+            return False
+        with self._lock:
+            if self._free <= 0 or standing.running >= self._for_each_user:
+                return False
+            standing.running += 1
+            self._free -= 1
+        standing.entered_at, standing.is_stuck = now, False
+        return True
+
+    def _call_next(self) -> None:
+        called = list(self._queue)
+        while called := [standing for standing in called if self._call_one(standing)]:
+            pass
+
+    def _call_one(self, standing: Standing) -> bool:
+        has_room = standing.has_room()
+        waiter = next(
+            (one for one in standing.waiting if (has_room or not one.needs_room) and not one.turn.done()), None
+        )
+        if waiter is None or not self._let_in(standing):
+            return False
+        standing.waiting.remove(waiter)
+        waiter.turn.set_result(None)
+        del self._queue[standing]
+        if standing.waiting:
+            self._queue[standing] = None
+        return bool(standing.waiting)
+
+    def _keep_ticking(self) -> None:
+        if self._queue and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+
+    def _tick(self) -> None:
+        """Rests end, answers drain and patience runs out without anyone leaving."""
+        self._timer = None
+        self._call_next()
+        too_early = time.monotonic() - MOST_WAIT_SECONDS
+        for standing in list(self._queue):
+            for waiter in standing.waiting:
+                if waiter.since > too_early:
+                    break
+                if not waiter.is_patient and not waiter.turn.done():
+                    is_others_doing = self._free <= 0 and not standing.running
+                    standing.is_stuck = standing.entered_at < waiter.since and not is_others_doing
+                    waiter.turn.set_exception(_busy() if is_others_doing else _over_share())
+            standing.waiting = deque(waiter for waiter in standing.waiting if not waiter.turn.done())
+            if not standing.waiting:
+                del self._queue[standing]
+        self._keep_ticking()
+
+
+def _busy() -> Overloaded:
+    return Overloaded("The server is busy with other long work. Retry shortly.")
+
+
+def _over_share() -> RateLimited:
+    return RateLimited("This user has more work going, or more answers unread, than their share allows. Retry shortly.")
