@@ -10,7 +10,7 @@ from chatkeep import create_app, sharing
 from chatkeep.history import listing
 from chatkeep.model.limits import BODY_BYTES, MIB
 from chatkeep.sharing import turnstiles
-from tests.operating.sockets import begin_post, connect, head, read_answer, wait_until
+from tests.operating.sockets import begin_post, connect, head, wait_until
 from tests.support.api import body, create, error, user
 from tests.support.servers import Server, make_key
 
@@ -47,12 +47,11 @@ def test_one_user_cannot_take_every_event_stream(small):
 def test_one_user_cannot_take_all_the_room_for_bodies(small):
     large = {"messages": [user("x" * 4 * MIB)]}
     with contextlib.ExitStack() as held:
-        for _ in range(7):
-            upload = held.enter_context(connect(small))
-            upload.sendall(head(small, "POST /history", f"Content-Length: {BODY_BYTES}") + b" " * (BODY_BYTES - 1))
-        with connect(small) as extra, contextlib.suppress(OSError):
-            extra.sendall(head(small, "POST /history", f"Content-Length: {BODY_BYTES}") + b" " * (16 * MIB))
-            assert read_answer(extra)[0] == 429
+        uploads = [held.enter_context(connect(small)) for _ in range(9)]
+        for upload in uploads:
+            upload.settimeout(0.5)
+            with contextlib.suppress(TimeoutError):  # Those past the user's share are not read.
+                upload.sendall(head(small, "POST /history", f"Content-Length: {BODY_BYTES}") + b" " * (BODY_BYTES - 1))
         body(small.as_user().post("/v1/sessions", json=large), 201)
 
 

@@ -69,12 +69,26 @@ def test_a_quota_is_never_overdrawn_and_one_user_gets_most_but_not_all_of_it(cap
 
 async def test_one_users_long_work_leaves_lanes_for_another():
     shares, anns, bobs = Shares(), LongWork(), LongWork()
-    tasks = [*(start(shares, ANN, anns) for _ in range(100)), start(shares, BOB, bobs)]
+    tasks = [start(shares, ANN, anns) for _ in range(100)]
+    await settle()
+    tasks.append(start(shares, BOB, bobs))
     await settle()
     assert (anns.running, bobs.running) == (2, 1)
     anns.done.set()
     bobs.done.set()
     assert await asyncio.gather(*tasks) == ["done"] * 101
+
+
+async def test_a_burst_of_one_user_is_let_in_a_little_at_a_time_while_a_light_user_is_about():
+    shares, served = Shares(), []
+
+    async def serve(name):
+        served.append(name)
+
+    await start(shares, BOB, lambda: serve("bob"))
+    tasks = [start(shares, ANN, lambda: serve("ann")) for _ in range(100)]
+    await asyncio.gather(*tasks, start(shares, BOB, lambda: serve("bob")))
+    assert served == ["bob", "ann", "ann", "bob", *["ann"] * 98]
 
 
 async def test_work_that_waits_too_long_is_refused_and_a_cancelled_wait_holds_nothing(monkeypatch):
@@ -97,8 +111,8 @@ async def test_work_that_waits_too_long_is_refused_and_a_cancelled_wait_holds_no
 
 async def test_costly_work_rests_only_while_a_light_user_is_about():
     shares = Shares()
-    standing = shares.arrive(ANN).at_lanes
-    standing.charge(60)
+    standing = (account := shares.arrive(ANN)).at_lanes
+    account.charge(standing, 60)
     assert shares.lanes.try_enter(standing)
     shares.lanes.leave(standing)
     bobs = shares.arrive(BOB).at_lanes

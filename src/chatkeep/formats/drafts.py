@@ -42,7 +42,7 @@ def parse_drafts(messages: Raw) -> list[Draft]:
 def split_list(messages: Raw, param: str) -> list[Raw]:
     could_be_too_many = len(messages) > 2 * limits.MESSAGES_PER_APPEND
     if could_be_too_many and getattr(parse_value(messages, _FirstItems, param), _ONE_TOO_MANY):
-        raise LimitExceeded(f"{param} has too many items; the limit is {limits.MESSAGES_PER_APPEND} an append.", param)
+        raise LimitExceeded(f"{param} has too many items; the limit is {limits.MESSAGES_PER_APPEND} a request.", param)
     return parse_value(messages, list[Raw], param)
 
 

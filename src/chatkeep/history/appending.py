@@ -44,7 +44,6 @@ async def append_messages(
     async def perform(tx: Transaction) -> tuple[list[bytes], Receipt]:
         session = await lock_session(tx, owner, ref)
         stored = await append_drafts(tx, session, request, drafts)
-        check_named_bytes(sum(len(entry) for _, entry in stored))
         return [entry for _, entry in stored], [session.number, [position for position, _ in stored]]
 
     async def replay(tx: Transaction, receipt: Receipt) -> list[bytes]:
@@ -66,8 +65,10 @@ async def extend_branch(
     """Store the drafts under the head, but for those in `known`. The caller saves `session`."""
     rows: list[Row] = []
     stored: list[Stored] = []
+    repeated_bytes = 0
     for index, draft in enumerate(drafts):
         if draft.entry.id in known:
+            check_named_bytes(repeated_bytes := repeated_bytes + len(known[draft.entry.id][1]))
             _check_repeat(draft, known[draft.entry.id], index)
         else:
             parent = session.head

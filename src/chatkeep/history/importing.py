@@ -11,7 +11,7 @@ import msgspec
 from msgspec import UNSET, Raw
 from msgspec.structs import replace
 
-from chatkeep.formats.drafts import Draft, is_same_message
+from chatkeep.formats.drafts import Draft, is_same_message, split_list
 from chatkeep.formats.imports import CheckedSession, check_session
 from chatkeep.history.appending import number_entry
 from chatkeep.history.checkpoints.importing import StateDiffers, import_state, newest_checkpoint_id
@@ -85,10 +85,10 @@ async def import_sessions(
     return await write_once(db, owner, idempotency_key, ("import", request), perform, replay, may_be_first=True)
 
 
-def _check_all(sessions: list[Raw]) -> list[CheckedSession | Outcome]:
+def _check_all(sessions: Raw) -> list[CheckedSession | Outcome]:
     parts: list[CheckedSession | Outcome] = []
     items = 0
-    for raw in sessions:
+    for raw in split_list(sessions, "sessions"):
         try:
             parts.append(part := check_session(raw))
             items += len(part.drafts) + len(part.given.metrics) + len(part.given.pieces) + len(part.given.checkpoints)

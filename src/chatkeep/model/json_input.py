@@ -20,7 +20,7 @@ EMPTY_OBJECT = Raw(b"{}")
 
 _SURROGATE_HINT = re.compile(rb"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
-_SCAN_BYTES = 64 * limits.KIB
+_SCAN_BYTES = 16 * limits.KIB  # No other thread runs during one slice.
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _BEFORE_A_VALUE = b"[{,"
@@ -29,6 +29,7 @@ _STRING = re.compile(rb'"[^"]*"')
 _PROBLEM_AT_PATH = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$([^`]*)`)?", re.DOTALL)
 _NAMED_FIELD = re.compile(r"Object (missing required|contains unknown) field `(.*)`", re.DOTALL)
 _LONGEST_QUOTE = 80
+_LARGE_BYTES = 2 * limits.MIB
 
 
 def parse_document(data: bytes, expected: type[T]) -> T:
@@ -56,10 +57,24 @@ def mend_surrogates(data: bytes) -> bytes:
 def parse_value(data: bytes | Raw, expected: type[T], where: str = "") -> T:
     """Parse the part of a document that lies at the path `where`."""
     try:
+        if len(data) > _LARGE_BYTES and "metadata" in getattr(expected, "__struct_fields__", ()):
+            _check_pairs(data)
         value: T = _decoder(expected).decode(data)  # type: ignore[arg-type]
         return value
     except msgspec.ValidationError as error:
         raise _invalid(str(error), where) from None
+
+
+class _Pairs(msgspec.Struct):
+    metadata: Raw = Raw()
+    private_metadata: Raw = Raw()
+
+
+def _check_pairs(data: bytes | Raw) -> None:
+    """Before they are decoded, which takes forty times their size."""
+    for name, pairs in msgspec.structs.asdict(msgspec.json.decode(data, type=_Pairs)).items():
+        if len(pairs) > _LARGE_BYTES:
+            raise LimitExceeded(f"{name} is too large; the limit is {limits.METADATA_PAIRS} short pairs.", name)
 
 
 def parse_strings(values: dict[str, Any], expected: type[T]) -> T:

@@ -5,11 +5,9 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, TypedDict
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
-from chatkeep.model import limits
 from chatkeep.model.checkpoints import ArchivedCheckpoint, ArchivedPiece
 from chatkeep.model.context import NewSummary
 from chatkeep.model.entries import Entry
-from chatkeep.model.errors import LimitExceeded
 from chatkeep.model.names import Id, Metadata, Title, check_ids
 from chatkeep.model.pages import RowId
 from chatkeep.model.records import Diagram, NewMetric
@@ -95,12 +93,10 @@ class Import(Struct, forbid_unknown_fields=True):
     extra_depth: ClassVar[int] = 3
 
     # Raw, so that a bad session fails alone.
-    sessions: list[Annotated[Raw, Meta(extra_json_schema={"$ref": "#/components/schemas/ImportedSession"})]]
+    sessions: Annotated[
+        Raw, Meta(extra_json_schema={"type": "array", "items": {"$ref": "#/components/schemas/ImportedSession"}})
+    ]
     dry_run: bool = False
-
-    def __post_init__(self) -> None:
-        if len(self.sessions) > limits.SESSIONS_PER_IMPORT:
-            raise LimitExceeded(f"sessions has too many items; the limit is {limits.SESSIONS_PER_IMPORT}.", "sessions")
 
 
 class Outcome(Struct):

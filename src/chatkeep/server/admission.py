@@ -20,7 +20,6 @@ from chatkeep.sharing.work import CURRENT, Work
 T = TypeVar("T")
 
 _SMALL_BYTES = 64 * limits.KIB  # A socket takes this much without keeping us waiting.
-_SMALL_BODY_BYTES = 256 * limits.KIB
 _DOWNLOAD_BYTES = 16 * limits.MIB  # Set aside for the page that a download has loaded and is sending.
 
 
@@ -29,7 +28,7 @@ class Admission:
         self._service = service
         self._receive = receive
         self._owner: Owner | None = None
-        self._has_slot = False
+        self._has_slot = self._is_uploading = False
         self._body_bytes = 0
         self._work: Work | None = None
         self._token: Token[Work | None] | None = None
@@ -113,15 +112,23 @@ class Admission:
         finally:
             account.add_unsent(-set_aside)
 
-    def _hold_body(self, received: int) -> None:
-        if received > max(_SMALL_BODY_BYTES, self._body_bytes):
-            self._service.body_bytes.take(self._owner, received - self._body_bytes)
-            self._body_bytes = received
+    async def _hold_body(self, received: int) -> None:
+        """A body that waits for its turn stays with its sender."""
+        if self._work is not None and not self._is_uploading:
+            uploads, standing = self._service.shares.uploads, self._work.account.at_uploads
+            if not uploads.try_enter(standing):
+                await uploads.wait(standing)
+            self._is_uploading = True
+        self._service.body_bytes.take(self._owner, received - self._body_bytes)
+        self._body_bytes = received
 
     def _release(self) -> None:
         if self._has_slot:
             self._has_slot = False
             self._service.slots.give_back(self._owner)
+        if self._is_uploading and self._work is not None:
+            self._is_uploading = False
+            self._service.shares.uploads.leave(self._work.account.at_uploads)
         if self._body_bytes:
             self._service.body_bytes.give_back(self._owner, self._body_bytes)
             self._body_bytes = 0

@@ -10,10 +10,14 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from chatkeep.model import limits
 
 _HEAD_BYTES = 64 * limits.KIB
+_FREE_DISCARD_BYTES = 4 * limits.KIB
+_DISCARD_BYTES_A_SECOND = 32 * limits.MIB
 _EVENT_STREAM = re.compile(rb"/v1/sessions/[^/]+/events")
 
 
 class GuardedProtocol(HttpToolsProtocol):
+    _discarded_until = 0.0  # Shared by all connections.
+
     def __init__(self, *args: Any, patience_seconds: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._patience_seconds = patience_seconds
@@ -67,10 +71,23 @@ class GuardedProtocol(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
+        if self.cycle.response_complete and len(body) > _FREE_DISCARD_BYTES and not self.flow.read_paused:
+            self._discard_slowly(len(body))
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def _discard_slowly(self, size: int) -> None:
+        """Many clients send all of a refused body before they read the refusal, and that must not fill the loop."""
+        now = self.loop.time()
+        GuardedProtocol._discarded_until = max(self._discarded_until, now) + size / _DISCARD_BYTES_A_SECOND
+        self.flow.pause_reading()
+        self.loop.call_at(self._discarded_until, self._read_on)
+
+    def _read_on(self) -> None:
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
 
     def _decline_upgrade(self) -> bytes:
         """The parser skips the body of a request that offers an upgrade. Give it the head again, without the offer."""

@@ -13,7 +13,8 @@ from chatkeep.server.auth.rate_limit import RateLimit
 from chatkeep.server.settings import Settings
 from chatkeep.server.telemetry import Telemetry
 from chatkeep.sharing import Quota
-from chatkeep.sharing.accounts import Shares
+from chatkeep.sharing.accounts import Account, Shares
+from chatkeep.sharing.work import on_account
 from chatkeep.storage import Database, open_database
 
 
@@ -45,7 +46,8 @@ class Service:
                 db = await open_database(self._location, create=True)
                 age = self.settings.retention
                 upkeep = asyncio.create_task(
-                    run_upkeep(db, Retention(age, self.settings.expire_pinned) if age else None)
+                    run_upkeep(db, Retention(age, self.settings.expire_pinned) if age else None),
+                    context=on_account(Account(self.shares)),
                 )
                 self._store = OpenStore(db, Credentials(db, self.settings.jwt), upkeep, Live(db, self.settings))
             return self._store

@@ -5,15 +5,17 @@ from weakref import WeakValueDictionary
 
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
-from chatkeep.sharing.turnstiles import LONGEST_REST_SECONDS, Standing, Turnstile
+from chatkeep.sharing.turnstiles import Gate, Standing, Turnstile
 
-_REQUESTS_FOR_EACH_USER = 64
-# Long work has a thread, a connection and up to a few hundred MiB. Python's pool has five threads or more.
-_LANES = 4
-_LANES_FOR_EACH_USER = 2
 _UNSENT_BYTES = 320 * limits.MIB
 _UNSENT_BYTES_FOR_EACH_USER = 64 * limits.MIB
 _COMPANY_SECONDS = 2.0
+# So work that never lets up has a fifth of the time, and down to a fiftieth if more of it is queued behind.
+_REST_PER_COST = 4
+_MOST_PRESSURE = 12
+_LONGEST_REST_SECONDS = 5.0
+_LONGEST_REST_UNDER_PRESSURE = 15.0
+_MOST_RUNNING_WHILE_LIGHT = 4
 
 
 class Account:
@@ -22,6 +24,20 @@ class Account:
         self.unsent_bytes = 0
         self.at_gate = Standing(self._has_company, self._has_room_for_short_work)
         self.at_lanes = Standing(self._has_company, self._has_room_for_long_work)
+        self.at_uploads = Standing(self._has_company, self._has_room_for_short_work)
+
+    def charge(self, standing: Standing, seconds: float) -> None:
+        queued = len(self.at_gate.waiting) + len(self.at_lanes.waiting) + len(self.at_uploads.waiting)
+        pressure = min(1 + queued, _MOST_PRESSURE) if self._has_company() else 1
+        now, longest = time.monotonic(), _LONGEST_REST_UNDER_PRESSURE if pressure > 1 else _LONGEST_REST_SECONDS
+        owed = max(standing.rested_at, now) + _REST_PER_COST * pressure * seconds
+        standing.rested_at = max(standing.rested_at, min(owed, now + longest))
+
+    def is_light(self, now: float) -> bool:
+        gate = self.at_gate
+        if gate.running > _MOST_RUNNING_WHILE_LIGHT:
+            gate.pressed_at = now
+        return gate.rested_at <= now >= self.at_lanes.rested_at and now - gate.pressed_at > _COMPANY_SECONDS / 2
 
     def add_unsent(self, size: int) -> None:
         self.unsent_bytes += size
@@ -39,25 +55,27 @@ class Account:
 
 class Shares:
     def __init__(self) -> None:
-        self.gate = Turnstile(_REQUESTS_FOR_EACH_USER, limits.LARGEST_INTEGER)
-        self.lanes = Turnstile(_LANES_FOR_EACH_USER, _LANES)
+        self.gate = Gate(alone=64, in_company=16, in_all=limits.LARGEST_INTEGER)
+        # Long work has a thread, a connection and up to a few hundred MiB. Python's pool has five threads or more.
+        self.lanes = Turnstile(alone=2, in_company=1, in_all=4)
+        self.uploads = Turnstile(alone=4, in_company=2, in_all=limits.LARGEST_INTEGER)
         self.unsent_bytes = 0
         self._accounts: WeakValueDictionary[tuple[str, str], Account] = WeakValueDictionary()
         # These keep an account until any rest that it owes is over.
         self._recent: dict[tuple[str, str], Account] = {}
         self._earlier = self._recent
         self._recent_until = 0.0
-        # The last two users who came with no rest owed, and when.
+        # The last two users who were light when they came, and when that was.
         self._light: list[tuple[Account | None, float]] = [(None, 0.0), (None, 0.0)]
 
     def arrive(self, owner: Owner) -> Account:
         key, now = (owner.app, owner.user), time.monotonic()
         if now > self._recent_until:
-            self._earlier, self._recent, self._recent_until = self._recent, {}, now + 2 * LONGEST_REST_SECONDS
+            self._earlier, self._recent, self._recent_until = self._recent, {}, now + _LONGEST_REST_UNDER_PRESSURE
         account = self._recent.get(key)
         if account is None:
             account = self._recent[key] = self._accounts[key] = self._accounts.get(key) or Account(self)
-        if account.at_gate.rested_at <= now and account.at_lanes.rested_at <= now and not account.at_lanes.running:
+        if account.is_light(now):
             if self._light[0][0] is not account:
                 self._light[1] = self._light[0]
             self._light[0] = (account, now)
@@ -65,5 +83,8 @@ class Shares:
 
     def has_light_user_besides(self, account: Account) -> bool:
         """Only their sake makes anyone rest. Users who are all busy take turns, and leave nothing idle."""
-        _, seen_at = self._light[self._light[0][0] is account]
-        return time.monotonic() - seen_at < _COMPANY_SECONDS
+        now = time.monotonic()
+        for other, seen_at in self._light:
+            if other is not account and other is not None and now - seen_at < _COMPANY_SECONDS and other.is_light(now):
+                return True
+        return False

@@ -21,7 +21,8 @@ class Quota:
             raise Overloaded(f"The server has as many {self._what} as it can take. Retry shortly.")
         if is_over_share:
             raise RateLimited(f"This user has as many {self._what} as their share allows. Retry when one has ended.")
-        self._held[owner] = held + amount
+        if amount:
+            self._held[owner] = held + amount
         self._free -= amount
 
     def give_back(self, owner: Owner | None, amount: int = 1) -> None:

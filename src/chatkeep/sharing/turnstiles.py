@@ -1,4 +1,4 @@
-"""Waiting for a turn to work, and resting after costly work while others are about."""
+"""Waiting for a turn."""
 
 import asyncio
 import threading
@@ -11,10 +11,9 @@ from chatkeep.model.errors import Overloaded, RateLimited
 
 MOST_WAIT_SECONDS = 10.0
 
-_REST_PER_COST = 4  # So a user who never lets up has a fifth of the time.
 _ALLOWANCE_SECONDS = 1.0  # Less rest than this is not enforced, so occasional long work never waits.
-LONGEST_REST_SECONDS = 5.0
 _TICK_SECONDS = 0.02
+_AT_ONCE_IN_COMPANY = 2
 
 
 class _Waiter(NamedTuple):
@@ -27,19 +26,15 @@ class _Waiter(NamedTuple):
 class Standing:
     """One user at one turnstile."""
 
-    __slots__ = ("entered_at", "has_company", "has_room", "is_stuck", "rested_at", "running", "waiting")
-
     def __init__(self, has_company: Callable[[], bool], has_room: Callable[[], bool]) -> None:
         self.has_company = has_company
         self.has_room = has_room
         self.running = 0
-        self.entered_at = self.rested_at = 0.0
+        self.entered_at = self.rested_at = self.pressed_at = 0.0
         self.is_stuck = False  # A whole wait has passed in vain, so there is no use in another.
+        self.was_costly = False
+        self.last_pass = self.entries_in_pass = 0
         self.waiting: deque[_Waiter] = deque()
-
-    def charge(self, seconds: float) -> None:
-        now = time.monotonic()
-        self.rested_at = min(max(self.rested_at, now) + _REST_PER_COST * seconds, now + LONGEST_REST_SECONDS)
 
     def must_rest(self, now: float) -> bool:
         return self.rested_at > now + _ALLOWANCE_SECONDS and self.has_company()
@@ -48,8 +43,10 @@ class Standing:
 class Turnstile:
     """Users take turns, and each user's work keeps its order."""
 
-    def __init__(self, for_each_user: int, in_all: int) -> None:
-        self._for_each_user = for_each_user
+    def __init__(self, *, alone: int, in_company: int, in_all: int) -> None:
+        """How many may be inside: of one user while no light user is about, of one user otherwise, and of all."""
+        self._alone = alone
+        self._in_company = in_company
         self._free = in_all
         self._queue: dict[Standing, None] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -63,7 +60,7 @@ class Turnstile:
             standing.running += 1
             self._free -= 1
 
-    async def wait(self, standing: Standing, is_patient: bool, needs_room: bool) -> None:
+    async def wait(self, standing: Standing, is_patient: bool = False, needs_room: bool = True) -> None:
         if standing.is_stuck and not is_patient:
             raise _over_share()
         waiter = _Waiter(asyncio.get_running_loop().create_future(), time.monotonic(), is_patient, needs_room)
@@ -86,11 +83,10 @@ class Turnstile:
 
     def _let_in(self, standing: Standing) -> bool:
         now = time.monotonic()
-        is_held_back = standing.rested_at > now + _ALLOWANCE_SECONDS / 2 and standing.has_company()
-        if is_held_back and (standing.running or standing.must_rest(now)):
+        if standing.must_rest(now) or (standing.running >= self._in_company and standing.has_company()):
             return False
         with self._lock:
-            if self._free <= 0 or standing.running >= self._for_each_user:
+            if self._free <= 0 or standing.running >= self._alone:
                 return False
             standing.running += 1
             self._free -= 1
@@ -137,6 +133,33 @@ class Turnstile:
             if not standing.waiting:
                 del self._queue[standing]
         self._keep_ticking()
+
+
+class Gate(Turnstile):
+    """Short work may never suspend, so what counts is how much of it one pass of the event loop takes on."""
+
+    _pass = 1
+    _is_pass_open = False
+
+    def _let_in(self, standing: Standing) -> bool:
+        if standing.last_pass != self._pass:
+            standing.last_pass, standing.entries_in_pass = self._pass, 0
+        if standing.entries_in_pass >= (1 if standing.was_costly else _AT_ONCE_IN_COMPANY):
+            standing.pressed_at = time.monotonic()
+            if standing.was_costly or standing.has_company():
+                return False
+        if not super()._let_in(standing):
+            return False
+        standing.entries_in_pass += 1
+        if not self._is_pass_open:
+            self._is_pass_open = True
+            asyncio.get_running_loop().call_soon(self._end_pass)
+        return True
+
+    def _end_pass(self) -> None:
+        self._pass, self._is_pass_open = self._pass + 1, False
+        if self._queue:
+            self._call_next()
 
 
 def _busy() -> Overloaded:

@@ -41,6 +41,10 @@ class Work:
     def is_overdue(self) -> bool:
         return self._spent > _SHORT_SECONDS
 
+    def spend(self, seconds: float) -> None:
+        """For time on the event loop that was this work's but passed in another's step, or the reverse."""
+        self._spent += seconds
+
     async def run(self, action: Callable[[], Awaitable[T]]) -> T:
         """`action` may be begun twice, so until it has committed a write it must have no other effect."""
         gate, standing = self.account.shares.gate, self.account.at_gate
@@ -61,10 +65,11 @@ class Work:
         if not self.is_running:
             return
         account, self.is_running = self.account, False
+        account.at_gate.was_costly = self._spent > _FREE_SECONDS
         if self._spent > _FREE_SECONDS:
-            account.at_gate.charge(self._spent - _FREE_SECONDS)
+            account.charge(account.at_gate, self._spent - _FREE_SECONDS)
         if self.is_long:
-            account.at_lanes.charge(time.monotonic() - self._long_since)
+            account.charge(account.at_lanes, time.monotonic() - self._long_since)
             account.shares.lanes.leave(account.at_lanes)
         account.shares.gate.leave(account.at_gate)
 
@@ -90,7 +95,7 @@ class Work:
         if self.is_running and (self.is_long or self.is_overdue):
             await self.take_lane()
             standing = self.account.at_lanes
-            standing.charge(time.monotonic() - self._long_since)
+            self.account.charge(standing, time.monotonic() - self._long_since)
             while standing.must_rest(time.monotonic()):  # noqa: ASYNC110 (company leaves without a signal)
                 await asyncio.sleep(_NAP_SECONDS)
             self._long_since = time.monotonic()
@@ -109,15 +114,18 @@ class Work:
         resume: Callable[[Any], Any] = steps.send
         given: Any = None
         while True:
-            began, was_long = time.thread_time(), self.is_long
+            began = time.thread_time()
             try:
                 awaited = resume(given)
             except StopIteration as done:
                 result: T = done.value
                 return result
             finally:
-                if not was_long and not self.is_long:
-                    self._spent += time.thread_time() - began
+                took = time.thread_time() - began
+                if took > _FREE_SECONDS:
+                    self.account.at_gate.was_costly = True
+                if not self.is_long:
+                    self._spent += took
             try:
                 resume, given = steps.send, (yield awaited)
             except BaseException as error:
@@ -135,6 +143,13 @@ async def run(action: Callable[[], Awaitable[T]], *, needs_room: bool = True) ->
         return await work.run(action)
     finally:
         CURRENT.reset(token)
+
+
+def on_account(account: Account) -> contextvars.Context:
+    """A context for a task whose long steps should take their turn as a user's do."""
+    context = contextvars.Context()
+    context.run(CURRENT.set, Work(account))
+    return context
 
 
 def step_aside() -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import IO
 from urllib.parse import unquote
 
@@ -12,6 +12,7 @@ from chatkeep.api.inputs import check_body_size
 from chatkeep.model import limits
 from chatkeep.model.errors import BadRequest, InvalidRequest, Overloaded, RequestTimeout
 
+LARGE_BODY_BYTES = 256 * limits.KIB
 _SLOWEST_BYTES_A_SECOND = 16 * limits.KIB
 
 
@@ -40,10 +41,14 @@ def decode_path_value(encoded: str, name: str) -> str:
         raise InvalidRequest(f"{name} must be percent-encoded UTF-8.", name) from None
 
 
-async def read_body(headers: Headers, receive: Receive, timeout_seconds: float, hold: Callable[[int], None]) -> bytes:
-    """Within the limits on its size and its sender's pace. `hold` is given the bytes so far, and may refuse them."""
+async def read_body(
+    headers: Headers, receive: Receive, timeout_seconds: float, hold: Callable[[int], Awaitable[None]]
+) -> bytes:
+    """Within the limits on size and pace. `hold` is given a large body's bytes so far, and may refuse them."""
     declared = headers.first("content-length")
     check_body_size(int(declared or 0))
+    if int(declared or 0) > LARGE_BODY_BYTES:
+        await hold(0)
     # A chunked body shows that it is too large only by arriving, so it waits on disk until it is whole.
     spool_after = limits.MIB if declared is None else limits.BODY_BYTES
     started = asyncio.get_running_loop().time()
@@ -58,7 +63,8 @@ async def read_body(headers: Headers, receive: Receive, timeout_seconds: float, 
                 chunk: bytes = message.get("body", b"")
                 received += len(chunk)
                 check_body_size(received)
-                hold(received)
+                if received > LARGE_BODY_BYTES:
+                    await hold(received)
                 is_last = not message.get("more_body")
                 if is_last and spool is None:
                     return chunk

@@ -102,9 +102,12 @@ class Connection:
         is_late = functools.partial(Connection._has_taken, weakref.proxy(self), _STOP_SECONDS)
         self.raw.set_progress_handler(is_late if is_on else None, _STEPS_BETWEEN_LOOKS)
 
+    def seconds_taken(self) -> float:
+        return time.thread_time() - self._began_on_processor
+
     def _has_taken(self, seconds: float) -> bool:
         """The first clock is cheaper to read, but also counts the time that other threads took."""
-        return time.perf_counter() - self._began > seconds and time.thread_time() - self._began_on_processor > seconds
+        return time.perf_counter() - self._began > seconds and self.seconds_taken() > seconds
 
     async def _perform(self, run: Callable[[str, Any], Sequence[Row]], sql: str, args: Any) -> Sequence[Row]:
         if not self.is_slow:

@@ -123,7 +123,10 @@ class Writer:
         job = kind(operation, loop.create_future())
         self._waiting.append(job)
         if self._last_size == 1 and loop is not self.dedicated_loop:
+            began = time.thread_time()
             self._lead(loop)
+            if job.work is not None:  # Each write of the group has counted its own time.
+                job.work.spend(began - time.thread_time())
         else:
             loop.call_soon(self._lead, loop)  # After the others of this burst.
         try:
@@ -244,6 +247,8 @@ class Writer:
             job.is_long = job.goes_alone = True
             raise
         finally:
+            if job.work is not None and not connection.is_slow:
+                job.work.spend(connection.seconds_taken())
             connection.stop()
 
     async def _attempt(self, job: _Job) -> None:
