@@ -1,5 +1,6 @@
 """How a route is declared. The server, its OpenAPI document and the Python client all read this declaration."""
 
+import functools
 import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
@@ -77,6 +78,10 @@ class Endpoint:
     body_type: Any
     body_is_optional: bool  # No body at all counts as `{}`.
     api: "Api" = field(repr=False)
+
+    @functools.cached_property
+    def only_reads(self) -> bool:
+        return self.access is Scope.READ and self.status == 200  # Minting a token is a write, and answers 201.
 
 
 ENDPOINT_OF: dict[Handler, Endpoint] = {}

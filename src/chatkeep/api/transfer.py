@@ -5,6 +5,7 @@ from chatkeep.api.native import api
 from chatkeep.history import importing
 from chatkeep.model.callers import Scope
 from chatkeep.model.transfer import JSON_LINES, Download, ExportQuery, Import, Imported
+from chatkeep.sharing import take_lane
 
 _EXAMPLE_ENTRY = {"id": "m1", "created_at": "2026-05-06T12:00:00Z", "message": {"role": "user", "content": "Hi"}}
 
@@ -47,4 +48,5 @@ async def export_session(call: Call, session_id: str, query: ExportQuery) -> Dow
 async def _export(call: Call, session_id: str | None, query: ExportQuery) -> Download:
     from chatkeep.transfer.exporter import export  # Not needed for a server to start.
 
+    await take_lane()  # There is one only while the user has room for another download.
     return await export(call.db, call.owner, session_id, query.format)

@@ -15,6 +15,7 @@ from chatkeep.model.callers import Owner
 from chatkeep.model.errors import BadRequest
 from chatkeep.server.http.requests import Headers, read_body
 from chatkeep.server.service import Service
+from chatkeep.sharing.accounts import Account
 from chatkeep.sharing.work import CURRENT, Work
 
 T = TypeVar("T")
@@ -24,58 +25,54 @@ _DOWNLOAD_BYTES = 16 * limits.MIB  # Set aside for the page that a download has 
 
 
 class Admission:
+    _account: Account | None = None
+    _work: Work | None = None
+    _token: Token[Work | None] | None = None
+    _listener: asyncio.Task[None] | None = None
+    _has_slot = _is_uploading = False
+    _body_bytes = 0
+
     def __init__(self, service: Service, receive: Receive) -> None:
         self._service = service
         self._receive = receive
-        self._owner: Owner | None = None
-        self._has_slot = self._is_uploading = False
-        self._body_bytes = 0
-        self._work: Work | None = None
-        self._token: Token[Work | None] | None = None
-        self._listener: asyncio.Task[None] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._release()
+        if self._has_slot:
+            self._release()
         if self._token is not None:
             CURRENT.reset(self._token)
 
     def take_slot(self) -> None:
-        self._service.slots.take(self._owner)
+        self._service.slots.take(None)
         self._has_slot = True
 
     def identify(self, owner: Owner) -> None:
         service = self._service
         if service.rate_limit is not None:
             service.rate_limit.admit(owner)
-        self._release()
-        self._owner = owner
-        self.take_slot()
-        self._work = Work(service.shares.arrive(owner))
+        account = service.shares.arrive(owner)
+        service.slots.give_back(None)
+        self._has_slot = False
+        service.slots.take(account)
+        self._has_slot, self._account, self._work = True, account, Work(account)
         self._token = CURRENT.set(self._work)
 
-    async def read_body(self, headers: Headers) -> bytes:
-        return await read_body(headers, self._receive, self._service.settings.client_timeout, self._hold_body)
+    def read_body(self, headers: Headers) -> Awaitable[bytes]:
+        return read_body(headers, self._receive, self._service.settings.client_timeout, self._hold_body)
 
     async def run(self, handle: Callable[[], Awaitable[Response]], *, only_reads: bool) -> Response:
         """A read ends when its caller has gone."""
         work = self._work
         if work is None:
             return await handle()
-
-        async def begin() -> Response:
-            response = await handle()
-            if isinstance(response, StreamingResponse):
-                await work.take_lane()  # Which there is only while the user has room for another download.
-            return response
-
         if not only_reads:
-            return await work.run(begin)
+            return await work.run(handle)
         work.on_delay = self._listen
         try:
-            return await work.run(begin)
+            return await work.run(handle)
         except asyncio.CancelledError:
             task = asyncio.current_task()
             if task and self._listener and self._listener.done() and not task.uncancel():
@@ -86,12 +83,16 @@ class Admission:
             if self._listener is not None:
                 self._listener.cancel()
 
-    async def answer(self, response: Response, scope: Scope, send: Send) -> None:
-        self._release()
+    def answer(self, response: Response, scope: Scope, send: Send) -> Awaitable[None]:
+        if self._has_slot:
+            self._release()
         body = getattr(response, "body", None)
-        if self._work is None or (body is not None and len(body) <= _SMALL_BYTES):
-            return await response(scope, self._receive, send)
-        account, set_aside = self._work.account, 0
+        if self._account is None or (body is not None and len(body) <= _SMALL_BYTES):
+            return response(scope, self._receive, send)
+        return self._answer_at_length(self._account, response, scope, send)
+
+    async def _answer_at_length(self, account: Account, response: Response, scope: Scope, send: Send) -> None:
+        set_aside = 0
         if isinstance(response, StreamingResponse):
             response.body_iterator, set_aside = _in_lanes(response.body_iterator), _DOWNLOAD_BYTES
 
@@ -114,24 +115,22 @@ class Admission:
 
     async def _hold_body(self, received: int) -> None:
         """A body that waits for its turn stays with its sender."""
-        if self._work is not None and not self._is_uploading:
-            uploads, standing = self._service.shares.uploads, self._work.account.at_uploads
+        if self._account is not None and not self._is_uploading:
+            uploads, standing = self._service.shares.uploads, self._account.at_uploads
             if not uploads.try_enter(standing):
                 await uploads.wait(standing)
             self._is_uploading = True
-        self._service.body_bytes.take(self._owner, received - self._body_bytes)
+        self._service.body_bytes.take(self._account, received - self._body_bytes)
         self._body_bytes = received
 
     def _release(self) -> None:
-        if self._has_slot:
-            self._has_slot = False
-            self._service.slots.give_back(self._owner)
-        if self._is_uploading and self._work is not None:
-            self._is_uploading = False
-            self._service.shares.uploads.leave(self._work.account.at_uploads)
+        service, account = self._service, self._account
+        self._has_slot = False
+        service.slots.give_back(account)
+        if self._is_uploading and account is not None:
+            service.shares.uploads.leave(account.at_uploads)
         if self._body_bytes:
-            self._service.body_bytes.give_back(self._owner, self._body_bytes)
-            self._body_bytes = 0
+            service.body_bytes.give_back(account, self._body_bytes)
 
     def _listen(self) -> None:
         async def cancel_when_gone(task: asyncio.Task[object]) -> None:

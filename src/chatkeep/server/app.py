@@ -26,13 +26,11 @@ class App:
         for endpoint in all_endpoints():
             by_path.setdefault(endpoint.path, []).append(endpoint)
         self.api_routes = [Route(path, Dispatcher(self.service, endpoints)) for path, endpoints in by_path.items()]
-        # A router tries its routes in turn, so each gets only those that a path of its shape could match.
-        router = functools.partial(Router, redirect_slashes=False, default=Dispatcher(self.service, []))
-        self._routers = {
-            shape: router([route for route in self.api_routes if _shape_of(route.path) == shape])
-            for shape in map(_shape_of, by_path)
-        }
-        self._last_router = router(lifespan=self.lifespan)
+        # Routes are tried in turn, so a path gets only those that one of its shape could match.
+        self._by_shape: dict[tuple[str, int], list[Route]] = {}
+        for route in self.api_routes:
+            self._by_shape.setdefault(_shape_of(route.path), []).append(route)
+        self._others = Router(redirect_slashes=False, default=Dispatcher(self.service, []), lifespan=self.lifespan)
         self._entrance: ASGIApp = self._route
         if settings.cors_origins:
             self._entrance = CORSMiddleware(
@@ -77,8 +75,12 @@ class App:
         await self._entrance(scope, receive, send)
 
     def _route(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        shape = _shape_of(scope.get("path", "").removeprefix(scope.get("root_path", "")))
-        return self._routers.get(shape, self._last_router).app(scope, receive, send)
+        path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
+        for route in self._by_shape.get(_shape_of(path), ()):
+            if found := route.path_regex.match(path):
+                scope["path_params"] = found.groupdict()
+                return route.app(scope, receive, send)
+        return self._others.app(scope, receive, send)
 
 
 def _shape_of(path: str) -> tuple[str, int]:

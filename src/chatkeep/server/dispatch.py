@@ -1,5 +1,6 @@
 """The path of every request: admit it, check its caller, read it, run it, answer and record it."""
 
+import functools
 import os
 import re
 import time
@@ -12,7 +13,6 @@ from starlette.types import Scope as AsgiScope
 
 from chatkeep.api.endpoints import Access, Api, AppCall, Call, Endpoint, Stream
 from chatkeep.api.inputs import parse_body, parse_query
-from chatkeep.model.callers import Scope
 from chatkeep.model.errors import (
     ChatkeepError,
     MethodNotAllowed,
@@ -34,6 +34,7 @@ from chatkeep.server.telemetry import describe_failure, log
 _USABLE_REQUEST_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 # An answer depends on who asks, so no cache on the way may keep it.
 _NO_STORE = (b"cache-control", b"no-store")
+_SHORT_QUERY_BYTES = 32
 
 
 class Dispatcher:
@@ -81,8 +82,10 @@ class Dispatcher:
             name: decode_path_value(value, name) for name, value in scope["path_params"].items()
         }
         if endpoint.query_type is not None:
-            parameters = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
-            arguments["query"] = parse_query(parameters, endpoint.query_type)
+            query = scope["query_string"]
+            is_short = len(query) <= _SHORT_QUERY_BYTES and b"q=" not in query  # What was searched for is not kept.
+            parse = _parse_short_query if is_short else _parse_query
+            arguments["query"] = parse(query, endpoint.query_type).__copy__()
         body = b"" if endpoint.body_type is None else await admission.read_body(headers)
 
         async def handle() -> Response:
@@ -91,7 +94,7 @@ class Dispatcher:
                 arguments["body"] = await parse_body(document, endpoint.body_type)
             return _as_response(await endpoint.handler(call, **arguments), endpoint)
 
-        return await admission.run(handle, only_reads=endpoint.access is Scope.READ and endpoint.status == 200)
+        return await admission.run(handle, only_reads=endpoint.only_reads)
 
     async def _authorize(self, endpoint: Endpoint, headers: Headers) -> Call | AppCall | Service:
         access = endpoint.access
@@ -103,7 +106,7 @@ class Dispatcher:
             delegation.named_apps(grant, headers)
             return AppCall(db, delegation.chosen_app(grant, headers)) if access is Access.APP else self._service
         owner = grant.owner(delegation.chosen_app(grant, headers), delegation.chosen_user(grant, headers))
-        if endpoint.instead not in grant.scopes:
+        if access not in grant.scopes and endpoint.instead not in grant.scopes:
             owner.require(access)
         for scope in endpoint.also:
             owner.require(scope)
@@ -130,6 +133,14 @@ class Dispatcher:
         elif isinstance(error, RequestTimeout):
             response.headers["connection"] = "close"
         return response
+
+
+def _parse_query(query: bytes, expected: Any) -> Any:
+    return parse_query(parse_qsl(query.decode(errors="replace"), keep_blank_values=True), expected)
+
+
+# Most are one of a few, such as `latest=20`, and parsing one is a tenth of a small read.
+_parse_short_query = functools.lru_cache(maxsize=256)(_parse_query)
 
 
 def _as_response(answer: object, endpoint: Endpoint) -> Response:

@@ -10,6 +10,7 @@ from chatkeep.sharing.turnstiles import Gate, Standing, Turnstile
 _UNSENT_BYTES = 320 * limits.MIB
 _UNSENT_BYTES_FOR_EACH_USER = 64 * limits.MIB
 _COMPANY_SECONDS = 2.0
+_JUDGED_SECONDS = 0.01
 # So work that never lets up has a fifth of the time, and down to a fiftieth if more of it is queued behind.
 _REST_PER_COST = 4
 _MOST_PRESSURE = 12
@@ -22,6 +23,7 @@ class Account:
     def __init__(self, shares: "Shares") -> None:
         self.shares = shares
         self.unsent_bytes = 0
+        self.judged_at = 0.0
         self.at_gate = Standing(self._has_company, self._has_room_for_short_work)
         self.at_lanes = Standing(self._has_company, self._has_room_for_long_work)
         self.at_uploads = Standing(self._has_company, self._has_room_for_short_work)
@@ -75,7 +77,8 @@ class Shares:
         account = self._recent.get(key)
         if account is None:
             account = self._recent[key] = self._accounts[key] = self._accounts.get(key) or Account(self)
-        if account.is_light(now):
+        if now - account.judged_at > _JUDGED_SECONDS and account.is_light(now):
+            account.judged_at = now
             if self._light[0][0] is not account:
                 self._light[1] = self._light[0]
             self._light[0] = (account, now)

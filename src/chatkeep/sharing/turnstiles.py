@@ -83,7 +83,8 @@ class Turnstile:
 
     def _let_in(self, standing: Standing) -> bool:
         now = time.monotonic()
-        if standing.must_rest(now) or (standing.running >= self._in_company and standing.has_company()):
+        is_pressing = standing.running >= self._in_company or standing.rested_at > now + _ALLOWANCE_SECONDS
+        if is_pressing and standing.has_company():
             return False
         with self._lock:
             if self._free <= 0 or standing.running >= self._alone:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Generator
 from typing import Any, TypeVar
 
 from chatkeep.model.errors import ChatkeepError
+from chatkeep.sharing import stopwatch
 from chatkeep.sharing.accounts import Account
 from chatkeep.sharing.turnstiles import Standing, Turnstile
 
@@ -114,14 +115,14 @@ class Work:
         resume: Callable[[Any], Any] = steps.send
         given: Any = None
         while True:
-            began = time.thread_time()
+            began = stopwatch.mark()
             try:
                 awaited = resume(given)
             except StopIteration as done:
                 result: T = done.value
                 return result
             finally:
-                took = time.thread_time() - began
+                took = stopwatch.since(began)
                 if took > _FREE_SECONDS:
                     self.account.at_gate.was_costly = True
                 if not self.is_long:

@@ -6,6 +6,7 @@ from chatkeep.model.names import check_name
 from chatkeep.server.http.requests import Headers
 
 _USER_HEADERS = "X-On-Behalf-Of or X-External-User-Id"
+_SUBJECT = f"The user in {_USER_HEADERS}"
 
 
 def bearer_credential(headers: Headers) -> str:
@@ -43,7 +44,7 @@ def chosen_user(grant: Grant, headers: Headers) -> str:
         raise BadRequest(f"The {_USER_HEADERS} headers name different users.", "X-On-Behalf-Of")
     user = named.pop()
     try:
-        check_name(user, f"The user in {_USER_HEADERS}")
+        check_name(user, _SUBJECT)
     except InvalidRequest as error:
         raise BadRequest(error.message, "X-On-Behalf-Of") from None
     return user

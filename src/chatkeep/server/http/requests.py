@@ -27,7 +27,7 @@ class Headers:
     def all(self, name: str) -> list[str]:
         values = self._values.get(name.encode())
         # Bytes that are not UTF-8 become lone surrogates, which no name or id may hold.
-        return [value.decode(errors="surrogateescape") for value in values] if values else []
+        return [value.decode("utf-8", "surrogateescape") for value in values] if values else []
 
     def first(self, name: str) -> str | None:
         values = self._values.get(name.encode())

@@ -7,6 +7,7 @@ from starlette.responses import Response, StreamingResponse
 
 from chatkeep.model import limits
 from chatkeep.model.transfer import Download
+from chatkeep.sharing import take_lane
 
 JSON = "application/json"
 # Put in an envelope where `list_response` should write the items. Encoded JSON never holds a bare NUL.
@@ -36,6 +37,7 @@ async def list_response(envelope: object, batches: AsyncIterator[Sequence[object
     async for chunk in chunks:
         ready.append(chunk)
         if sum(map(len, ready)) > limits.MIB:
+            await take_lane()  # There is one only while the user has room for another download.
             return StreamingResponse(_continue(ready, chunks, b"]" + closing), media_type=JSON)
     return json_response(b"".join([*ready, b"]", closing]))
 

@@ -3,9 +3,7 @@
 import asyncio
 import errno
 import functools
-import math
 import re
-import time
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from pathlib import Path
@@ -15,6 +13,7 @@ import apsw
 import msgspec
 
 from chatkeep.model.errors import ChatkeepError, StoreError, Unavailable
+from chatkeep.sharing import stopwatch
 from chatkeep.sharing.work import Work, until_done
 from chatkeep.storage.database import MOST_SHORT_BYTES, MOST_SHORT_ROWS, Row, disk_full
 from chatkeep.storage.sqlite.locks import StoreLocks
@@ -70,7 +69,7 @@ class Connection:
         self.is_slow = False
         self._name = str(path)
         self._work: Work | None = None
-        self._began = self._began_on_processor = math.inf
+        self.began = stopwatch.NEVER
         try:
             # Otherwise SQLite plans a statement afresh each time that its LIMIT is bound.
             self.raw.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
@@ -82,10 +81,10 @@ class Connection:
 
     def start(self, work: Work | None) -> None:
         """Begin to time one operation."""
-        self._work, self._began, self._began_on_processor = work, time.perf_counter(), time.thread_time()
+        self._work, self.began = work, stopwatch.mark()
 
     def stop(self) -> None:
-        self._work, self._began = None, math.inf
+        self._work, self.began = None, stopwatch.NEVER
         if self.is_slow:
             self.is_slow = False
             self._watch_statements(True)
@@ -99,20 +98,16 @@ class Connection:
 
     def _watch_statements(self, is_on: bool) -> None:
         self.raw.limit(apsw.SQLITE_LIMIT_LENGTH, MOST_SHORT_BYTES if is_on else _NO_LIMIT)
-        is_late = functools.partial(Connection._has_taken, weakref.proxy(self), _STOP_SECONDS)
+        is_late = functools.partial(Connection._is_late, weakref.proxy(self))
         self.raw.set_progress_handler(is_late if is_on else None, _STEPS_BETWEEN_LOOKS)
 
-    def seconds_taken(self) -> float:
-        return time.thread_time() - self._began_on_processor
-
-    def _has_taken(self, seconds: float) -> bool:
-        """The first clock is cheaper to read, but also counts the time that other threads took."""
-        return time.perf_counter() - self._began > seconds and self.seconds_taken() > seconds
+    def _is_late(self) -> bool:
+        return stopwatch.since(self.began) > _STOP_SECONDS
 
     async def _perform(self, run: Callable[[str, Any], Sequence[Row]], sql: str, args: Any) -> Sequence[Row]:
         if not self.is_slow:
             try:
-                if not self._has_taken(_SHORT_SECONDS):
+                if stopwatch.since(self.began) < _SHORT_SECONDS:
                     return run(sql, args)
             except TooLong:
                 if not self._is_query(sql):  # Half of it may be done, or the whole transaction undone.

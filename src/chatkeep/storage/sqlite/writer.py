@@ -20,6 +20,7 @@ import apsw
 
 from chatkeep import sharing
 from chatkeep.model.errors import StoreError, Unavailable
+from chatkeep.sharing import stopwatch
 from chatkeep.storage.database import MAX_WAIT_SECONDS, Write, store_closed
 from chatkeep.storage.sqlite.connection import Connection, StoreLocked, TooLong, store_locked
 from chatkeep.storage.sqlite.locks import StoreLocks
@@ -123,10 +124,10 @@ class Writer:
         job = kind(operation, loop.create_future())
         self._waiting.append(job)
         if self._last_size == 1 and loop is not self.dedicated_loop:
-            began = time.thread_time()
+            began = stopwatch.mark()
             self._lead(loop)
             if job.work is not None:  # Each write of the group has counted its own time.
-                job.work.spend(began - time.thread_time())
+                job.work.spend(-stopwatch.since(began))
         else:
             loop.call_soon(self._lead, loop)  # After the others of this burst.
         try:
@@ -248,7 +249,7 @@ class Writer:
             raise
         finally:
             if job.work is not None and not connection.is_slow:
-                job.work.spend(connection.seconds_taken())
+                job.work.spend(stopwatch.since(connection.began))
             connection.stop()
 
     async def _attempt(self, job: _Job) -> None:
