@@ -1,5 +1,7 @@
 """What a query matches, and that the index's terms never hide a match."""
 
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -94,3 +96,15 @@ def test_any_text_is_found_by_itself_and_has_the_terms_of_whatever_matches_it(be
     marked(query, "z" * padding + before + query + after)
     if '"' not in fold(query):
         assert marked(query, f"{'z' * padding}{before} {query} {after}")
+
+
+@given(
+    st.lists(st.sampled_from(["a", "b", "ab", " ", "  ", "\n", " \t\n"]), max_size=40),
+    st.lists(st.sampled_from("ab"), min_size=2, max_size=3),
+)
+def test_a_phrase_matches_across_any_white_space(pieces, words):
+    text = "".join(pieces)[:60]
+    expected = re.search(r"\b" + r"\s+".join(words) + r"\b", text)
+    found = marked(f'"{" ".join(words)}"', text)
+    assert (found is None) == (expected is None)
+    assert found is None or (found[0].startswith(expected[0]) and found[0] == found[0].strip())

@@ -32,6 +32,17 @@ def test_one_user_cannot_take_every_request_slot(small):
     wait_until(lambda: small.as_user("raw").get("/v1/sessions").is_success)
 
 
+def test_strangers_at_the_sign_in_form_cannot_take_every_request_slot(small):
+    with contextlib.ExitStack() as held:
+        for _ in range(16):
+            (form := held.enter_context(connect(small))).sendall(
+                b"POST /web/sign-in HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n"
+            )
+            assert form.recv(12) in (b"HTTP/1.1 100", b"HTTP/1.1 429")
+        body(small.as_user().get("/v1/sessions"))
+    wait_until(lambda: small.client().get("/web/sign-in").is_success)
+
+
 def test_one_user_cannot_take_every_event_stream(small):
     path, bob = "/v1/sessions/s/events?follow=false", small.as_user()
     create(bob, "s")

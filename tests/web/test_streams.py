@@ -85,7 +85,7 @@ def test_an_upload_is_limited_private_and_always_removed(without_model, spool):
     with begin(1000):
         wait_until(open_uploads)
         assert not list(spool.iterdir())  # It has no name, so a killed server leaves nothing behind.
-        assert upload(client, csrf, b"[]").status_code == 503
+        assert upload(client, csrf, b"[]").status_code == 429
     wait_until(lambda: not open_uploads())
     for content, outcome in ((json.dumps([user("Hi")]).encode(), "New conversations"), (b"PK\xff", "damaged")):
         answer = upload(client, csrf, content).text

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Hashable
 from contextvars import Token
 from typing import Self, TypeVar
 
@@ -26,6 +26,7 @@ _DOWNLOAD_BYTES = 16 * limits.MIB  # Set aside for the page that a download has 
 
 class Admission:
     _account: Account | None = None
+    _holder: Hashable = None
     _work: Work | None = None
     _token: Token[Work | None] | None = None
     _listener: asyncio.Task[None] | None = None
@@ -54,11 +55,19 @@ class Admission:
         if service.rate_limit is not None:
             service.rate_limit.admit(owner)
         account = service.shares.arrive(owner)
-        service.slots.give_back(None)
-        self._has_slot = False
-        service.slots.take(account)
-        self._has_slot, self._account, self._work = True, account, Work(account)
+        self._move_slot(account)
+        self._account, self._work = account, Work(account)
         self._token = CURRENT.set(self._work)
+
+    def identify_visitor(self) -> None:
+        """Those who act for no user, as at the sign-in form, have one share among them."""
+        self._move_slot("visitors")
+
+    def _move_slot(self, holder: Hashable) -> None:
+        self._service.slots.give_back(None)
+        self._has_slot = False
+        self._service.slots.take(holder)
+        self._has_slot, self._holder = True, holder
 
     def read_body(self, headers: Headers) -> Awaitable[bytes]:
         return read_body(headers, self._receive, self._service.settings.client_timeout, self._hold_body)
@@ -126,7 +135,7 @@ class Admission:
     def _release(self) -> None:
         service, account = self._service, self._account
         self._has_slot = False
-        service.slots.give_back(account)
+        service.slots.give_back(self._holder)
         if self._is_uploading and account is not None:
             service.shares.uploads.leave(account.at_uploads)
         if self._body_bytes:

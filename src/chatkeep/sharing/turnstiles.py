@@ -1,6 +1,7 @@
 """Waiting for a turn."""
 
 import asyncio
+import math
 import threading
 import time
 from collections import deque
@@ -62,7 +63,7 @@ class Turnstile:
 
     async def wait(self, standing: Standing, is_patient: bool = False, needs_room: bool = True) -> None:
         if standing.is_stuck and not is_patient:
-            raise _over_share()
+            raise _over_share(standing)
         waiter = _Waiter(asyncio.get_running_loop().create_future(), time.monotonic(), is_patient, needs_room)
         standing.waiting.append(waiter)
         self._queue[standing] = None
@@ -129,7 +130,7 @@ class Turnstile:
                 if not waiter.is_patient and not waiter.turn.done():
                     is_others_doing = self._free <= 0 and not standing.running
                     standing.is_stuck = standing.entered_at < waiter.since and not is_others_doing
-                    waiter.turn.set_exception(_busy() if is_others_doing else _over_share())
+                    waiter.turn.set_exception(_busy() if is_others_doing else _over_share(standing))
             standing.waiting = deque(waiter for waiter in standing.waiting if not waiter.turn.done())
             if not standing.waiting:
                 del self._queue[standing]
@@ -167,5 +168,8 @@ def _busy() -> Overloaded:
     return Overloaded("The server is busy with other long work. Retry shortly.")
 
 
-def _over_share() -> RateLimited:
-    return RateLimited("This user has more work going, or more answers unread, than their share allows. Retry shortly.")
+def _over_share(standing: Standing) -> RateLimited:
+    return RateLimited(
+        "This user has more work going, or more answers unread, than their share allows. Retry later.",
+        retry_after_seconds=max(1, math.ceil(standing.rested_at - _ALLOWANCE_SECONDS - time.monotonic())),
+    )

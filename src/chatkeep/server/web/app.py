@@ -117,6 +117,8 @@ class _Door:
         owner = None
         if isinstance(found.access, Scope) and visit.grant and (owner := _chosen_owner(visit.grant, visit.query)):
             admission.identify(owner)
+        else:
+            admission.identify_visitor()
         if found.method != "GET":
             await self._read_form(visit, admission)
         values = {name: decode_path_value(value, name) for name, value in request.path_params.items()}
