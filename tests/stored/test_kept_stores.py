@@ -59,6 +59,7 @@ def test_it_is_sound_and_reads_as_it_did(store, recorded):
 def test_its_credentials_hold(store, recorded):
     credentials = recorded["credentials"]
     assert on_store(store, keys.verify_key, credentials["user"]).user == "alice"
+    assert on_store(store, keys.verify_key, credentials["user"]).scopes == ALL_SCOPES
     assert set(on_store(store, keys.verify_key, credentials["service"]).apps) == {"default", "shop"}
     for cookie in (credentials["cookie"], on_store(store, sign_ins.sign_in_with_link, credentials["link"])):
         assert on_store(store, sign_ins.verify_cookie, cookie).user == "alice"
