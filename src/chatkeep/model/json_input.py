@@ -20,7 +20,7 @@ EMPTY_OBJECT = Raw(b"{}")
 
 _SURROGATE_HINT = re.compile(rb"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
-_SCAN_BYTES = 16 * limits.KIB  # No other thread runs during one slice.
+_SCAN_BYTES = 4 * limits.KIB  # No other thread runs during one slice.
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _BEFORE_A_VALUE = b"[{,"

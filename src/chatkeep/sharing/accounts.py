@@ -17,6 +17,7 @@ _MOST_PRESSURE = 12
 _LONGEST_REST_SECONDS = 5.0
 _LONGEST_REST_UNDER_PRESSURE = 15.0
 _MOST_RUNNING_WHILE_LIGHT = 4
+_MOST_REST_WHILE_LIGHT = 0.25
 
 
 class Account:
@@ -39,7 +40,8 @@ class Account:
         gate = self.at_gate
         if gate.running > _MOST_RUNNING_WHILE_LIGHT:
             gate.pressed_at = now
-        return gate.rested_at <= now >= self.at_lanes.rested_at and now - gate.pressed_at > _COMPANY_SECONDS / 2
+        owed = max(gate.rested_at, self.at_lanes.rested_at) - now
+        return owed < _MOST_REST_WHILE_LIGHT and now - gate.pressed_at > _COMPANY_SECONDS / 2
 
     def add_unsent(self, size: int) -> None:
         self.unsent_bytes += size
