@@ -31,8 +31,10 @@ class Account:
 
     def charge(self, standing: Standing, seconds: float) -> None:
         queued = len(self.at_gate.waiting) + len(self.at_lanes.waiting) + len(self.at_uploads.waiting)
-        pressure = min(1 + queued, _MOST_PRESSURE) if self._has_company() else 1
-        now, longest = time.monotonic(), _LONGEST_REST_UNDER_PRESSURE if pressure > 1 else _LONGEST_REST_SECONDS
+        now = time.monotonic()
+        is_chance = standing is self.at_gate and standing.rested_at < now  # One slow step may be garbage collection.
+        pressure = min(1 + queued, _MOST_PRESSURE) if not is_chance and self._has_company() else 1
+        longest = _LONGEST_REST_UNDER_PRESSURE if pressure > 1 else _LONGEST_REST_SECONDS
         owed = max(standing.rested_at, now) + _REST_PER_COST * pressure * seconds
         standing.rested_at = max(standing.rested_at, min(owed, now + longest))
 
