@@ -107,6 +107,15 @@ async def test_answers_that_are_not_read_count_against_their_user(app, route, mo
 
 
 @pytest.mark.anyio
+async def test_many_downloads_of_one_user_take_turns_and_all_end(app):
+    client, _ = app
+    client.headers["x-on-behalf-of"] = "ann"
+    body(await client.post("/v1/sessions", json={"messages": [user("Hi")]}), 201)
+    answers = await asyncio.gather(*(client.get("/v1/export") for _ in range(200)))
+    assert {answer.status_code for answer in answers} == {200}
+
+
+@pytest.mark.anyio
 async def test_a_read_stops_when_its_caller_has_gone(app, monkeypatch):
     steps, sent = [], []
 

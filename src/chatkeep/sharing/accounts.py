@@ -48,6 +48,8 @@ class Account:
     def add_unsent(self, size: int) -> None:
         self.unsent_bytes += size
         self.shares.unsent_bytes += size
+        if size < 0:
+            self.shares.lanes.call_next()
 
     def _has_company(self) -> bool:
         return self.shares.has_light_user_besides(self)

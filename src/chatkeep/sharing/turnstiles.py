@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from chatkeep.model.errors import Overloaded, RateLimited
@@ -67,6 +67,8 @@ class Turnstile:
         waiter = _Waiter(asyncio.get_running_loop().create_future(), time.monotonic(), is_patient, needs_room)
         standing.waiting.append(waiter)
         self._queue[standing] = None
+        if not needs_room:  # Those ahead of it may be waiting for the room that it will free.
+            self._call_one(standing)
         self._keep_ticking()
         try:
             await waiter.turn
@@ -79,8 +81,7 @@ class Turnstile:
         with self._lock:
             standing.running -= 1
             self._free += 1
-        if self._queue:
-            self._call_next()
+        self.call_next()
 
     def _let_in(self, standing: Standing) -> bool:
         now = time.monotonic()
@@ -95,10 +96,10 @@ class Turnstile:
         standing.entered_at, standing.is_stuck = now, False
         return True
 
-    def _call_next(self) -> None:
-        called = list(self._queue)
-        while called := [standing for standing in called if self._call_one(standing)]:
-            pass
+    def call_next(self) -> None:
+        called: Collection[Standing] = self._queue
+        while called:
+            called = [standing for standing in list(called) if self._call_one(standing)]
 
     def _call_one(self, standing: Standing) -> bool:
         has_room = standing.has_room()
@@ -119,9 +120,9 @@ class Turnstile:
             self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
 
     def _tick(self) -> None:
-        """Rests end, answers drain and patience runs out without anyone leaving."""
+        """Rests end and patience runs out without anyone leaving."""
         self._timer = None
-        self._call_next()
+        self.call_next()
         too_early = time.monotonic() - MOST_WAIT_SECONDS
         for standing in list(self._queue):
             for waiter in standing.waiting:
@@ -160,8 +161,7 @@ class Gate(Turnstile):
 
     def _end_pass(self) -> None:
         self._pass, self._is_pass_open = self._pass + 1, False
-        if self._queue:
-            self._call_next()
+        self.call_next()
 
 
 def _busy() -> Overloaded:

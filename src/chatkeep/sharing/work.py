@@ -49,7 +49,9 @@ class Work:
     async def run(self, action: Callable[[], Awaitable[T]]) -> T:
         """`action` may be begun twice, so until it has committed a write it must have no other effect."""
         gate, standing = self.account.shares.gate, self.account.at_gate
-        if not gate.try_enter(standing, self._needs_room):
+        if not self._needs_room:  # The gate may be full of work that waits for this to end.
+            gate.force(standing)
+        elif not gate.try_enter(standing):
             await self._wait(gate, standing)
         self.is_running = True
         try:
