@@ -36,12 +36,11 @@ async def list_users(db: Database, app: str, query: UserQuery) -> Page[User]:
     if query.session_id is not None:
         owns_session = "AND id IN (SELECT owner FROM sessions WHERE sessions.id = $4)"
         args.append(query.session_id)
-    async with db.reading() as tx:
-        rows = await tx.fetch(
-            f"SELECT id, app, user_name FROM owners WHERE app = $1 AND user_name > $2 {owns_session} "
-            "ORDER BY user_name LIMIT $3",
-            *args,
-        )
+    rows = await db.fetch(
+        f"SELECT id, app, user_name FROM owners WHERE app = $1 AND user_name > $2 {owns_session} "
+        "ORDER BY user_name LIMIT $3",
+        *args,
+    )
     return cut_page([User(*row) for row in rows], query.limit, lambda last: _Cursor(last.user))
 
 

@@ -5,6 +5,6 @@ against its user. Outside a server there is no work to account for, and all of t
 """
 
 from chatkeep.sharing.quotas import Quota
-from chatkeep.sharing.work import TurnedLong, Work, current, in_thread, pause, run, step_aside, take_lane
+from chatkeep.sharing.work import Work, current, in_thread, pause, run, step_aside, take_lane
 
-__all__ = ["Quota", "TurnedLong", "Work", "current", "in_thread", "pause", "run", "step_aside", "take_lane"]
+__all__ = ["Quota", "Work", "current", "in_thread", "pause", "run", "step_aside", "take_lane"]

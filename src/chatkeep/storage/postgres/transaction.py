@@ -74,11 +74,12 @@ class PostgresTransaction:
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         if len(rows) == 1:
             await self.apply(sql, *rows[0])
-        elif len(rows) > MOST_SHORT_ROWS:
+            return
+        if len(rows) > MOST_SHORT_ROWS:
             self.expect_long_work()
         else:
             self._weigh(rows)
-        if len(rows) > 1:
+        if rows:
             await self.flush()
             await self.connection.executemany(sql, rows)
 
