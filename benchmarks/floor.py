@@ -9,10 +9,11 @@ import os
 import msgspec
 
 from chatkeep.formats.drafts import Draft
-from chatkeep.history import deletion, listing, reading, sessions
-from chatkeep.history.appending import extend_branch
-from chatkeep.history.ownership import lock_session, session_key, set_columns
-from chatkeep.history.rows import save_branch
+from chatkeep.history.accounts.ownership import lock_session, session_key, set_columns
+from chatkeep.history.messages import reading
+from chatkeep.history.messages.appending import extend_branch
+from chatkeep.history.sessions import deletion, lifecycle, listing
+from chatkeep.history.sessions.rows import save_branch
 from chatkeep.model import times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Entry, EntryQuery
@@ -80,9 +81,9 @@ class App:
             case "DELETE", _, session_id:
                 return await deletion.delete_session(db, owner, session_id)
             case "GET", _, session_id:
-                return await sessions.get_session(db, owner, session_id)
+                return await lifecycle.get_session(db, owner, session_id)
             case "POST", _:
-                return await sessions.create_session(db, owner, msgspec.json.decode(body, type=NewSession))
+                return await lifecycle.create_session(db, owner, msgspec.json.decode(body, type=NewSession))
         return None
 
 

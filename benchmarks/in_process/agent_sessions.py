@@ -14,8 +14,8 @@ from benchmarks.in_process.measuring import Comparison, require, take_turns
 from benchmarks.messages import message_text
 from chatkeep import Chatkeep
 from chatkeep.agents import ChatkeepSession
-from chatkeep.history.sessions import create_session
-from chatkeep.history.transcripts import open_transcript
+from chatkeep.history.messages.transcripts import open_transcript
+from chatkeep.history.sessions.lifecycle import create_session
 from chatkeep.model.callers import Owner
 from chatkeep.model.sessions import NewSession
 from chatkeep.storage import open_database

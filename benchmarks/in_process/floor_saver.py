@@ -3,8 +3,8 @@
 import msgspec
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
-from chatkeep.client.home import HomeLoop
-from chatkeep.langgraph.recipes import Recipe, make
+from chatkeep.client.loop_thread import LoopThread
+from chatkeep.langgraph.message_decoder import CachedMessage, make
 from chatkeep.storage import open_database
 
 
@@ -17,7 +17,7 @@ class FloorSaver(BaseCheckpointSaver):
 
     def __init__(self, location):
         super().__init__()
-        self._home = HomeLoop(lambda: self._db.close())
+        self._home = LoopThread(lambda: self._db.close())
         self._db = self._home.wait_for(self._open(location))
         self._checkpoints, self._writes, self._recipes = {}, {}, {}
 
@@ -66,7 +66,7 @@ class FloorSaver(BaseCheckpointSaver):
         return [make(self._recipes.get(message.id) or self._learn(message), None) for message in value]
 
     def _learn(self, message):
-        recipe = self._recipes[message.id] = Recipe(type(message), msgspec.json.encode(vars(message)), None)
+        recipe = self._recipes[message.id] = CachedMessage(type(message), msgspec.json.encode(vars(message)), None)
         return recipe
 
     def _query(self):

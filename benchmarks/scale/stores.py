@@ -7,7 +7,7 @@ from benchmarks.http.apis import Session
 from benchmarks.http.ours import Chatkeep, Floor
 from benchmarks.messages import real_text
 from chatkeep import Chatkeep as Keep
-from chatkeep.history.rows import POSITIONS_PER_SESSION
+from chatkeep.history.sessions.rows import POSITIONS_PER_SESSION
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.limits import MESSAGES_PER_APPEND
 from chatkeep.storage import open_database

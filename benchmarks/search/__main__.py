@@ -13,12 +13,12 @@ from benchmarks import reporting, search
 from benchmarks.messages import real_texts
 from benchmarks.options import add_folder, stores_folder
 from benchmarks.search import corpus
-from chatkeep.history.ownership import ensure_owner
-from chatkeep.history.rows import POSITIONS_PER_SESSION
-from chatkeep.history.search import finding
-from chatkeep.history.search.indexing import next_owner_with_work
-from chatkeep.history.sessions import create_session
-from chatkeep.history.users import find_owner_id
+from chatkeep.history.accounts.ownership import ensure_owner
+from chatkeep.history.accounts.users import find_owner_id
+from chatkeep.history.search import query
+from chatkeep.history.search.indexer import next_owner_with_work
+from chatkeep.history.sessions.lifecycle import create_session
+from chatkeep.history.sessions.rows import POSITIONS_PER_SESSION
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.callers import Owner
 from chatkeep.model.search import SearchQuery
@@ -117,7 +117,7 @@ async def compare(db, scan, word, expected, rounds):
             seconds, [(count,)] = await timed(tx.fetch(scan, owner_id, f"%{word}%", end))
         scans.append(seconds)
         for _ in range(5):
-            seconds, page = await timed(finding.search(db, SEARCHER, SearchQuery(q=word)))
+            seconds, page = await timed(query.run_search(db, SEARCHER, SearchQuery(q=word)))
             searches.append(seconds)
             if [int(hit.message_id) for hit in page.data] != expected[::-1][:20] or bool(count) != bool(expected):
                 sys.exit(f"Wrong answer for {word!r}.")

@@ -55,7 +55,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `import chatkeep` pulls in no server and no framework.
-_HOMES = {
+_MODULES = {
     **dict.fromkeys(["AsyncChat", "AsyncChatkeep", "AsyncUser"], "chatkeep.client.asynchronous"),
     **dict.fromkeys(["Chat", "Chatkeep", "User"], "chatkeep.client.blocking"),
     **dict.fromkeys(
@@ -84,6 +84,6 @@ _HOMES = {
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(_MODULES[name]), name)

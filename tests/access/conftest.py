@@ -5,8 +5,8 @@ from anyio.from_thread import start_blocking_portal
 
 pytest.register_assert_rewrite("tests.access.walker")
 
-from chatkeep.history.keys import create_key, revoke_key  # noqa: E402
-from chatkeep.history.users import find_owner_id  # noqa: E402
+from chatkeep.history.accounts.keys import create_key, revoke_key  # noqa: E402
+from chatkeep.history.accounts.users import find_owner_id  # noqa: E402
 from chatkeep.maintenance.indexing import update_index  # noqa: E402
 from chatkeep.model.callers import ALL_SCOPES, Owner  # noqa: E402
 from chatkeep.storage import open_database  # noqa: E402

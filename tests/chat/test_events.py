@@ -6,7 +6,7 @@ import random
 import pytest
 
 from chatkeep.api import events as events_api
-from chatkeep.api.endpoints import Call
+from chatkeep.api.endpoints import RequestContext
 from chatkeep.chat.live import Live
 from chatkeep.chat.settings import ChatSettings
 from chatkeep.model.callers import ALL_SCOPES, Grant, Owner
@@ -140,7 +140,7 @@ async def test_a_stream_reads_a_backlog_a_little_at_a_time_and_then_sends_heartb
     owner, grant = Owner("default", api.headers["x-on-behalf-of"]), Grant("jwt", None, (), ALL_SCOPES, None)
     async with opened(server.store) as db:
         live = Live(db, ChatSettings())
-        call = Call(db, owner, grant, "", None, None, live, {}.get)
+        call = RequestContext(db, owner, grant, "", None, None, live, {}.get)
         stream, sizes = await events_api.follow_session(call, "s", EventQuery(after=1)), []
         while not (sent := await anext(stream.rest)).startswith(b":"):
             sizes.append(len(sent))

@@ -9,7 +9,7 @@ from chatkeep.chat.settings import ChatSettings
 from chatkeep.errors import ConfigurationError, InvalidRequest
 from chatkeep.formats.chat import parse_message
 from chatkeep.formats.deltas import advance, as_delta, check_delta, to_message
-from chatkeep.formats.sse import Event, EventParser
+from chatkeep.sse import Event, EventParser
 
 TEXT = st.text("aé\u2028😀", max_size=3)
 VALUES = st.none() | TEXT | st.lists(st.integers(), max_size=1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from chatkeep.history.replies import end_lapsed_replies
+from chatkeep.history.replies.streaming import end_lapsed_replies
 from tests.chat.support import Reply, call_delta, expire_leases, stored, wait_for_reply
 from tests.support.api import append, assistant, body, create, entries, entry, error, session, texts, thread, user
 from tests.support.stores import count, on_store

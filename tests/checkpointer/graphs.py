@@ -15,9 +15,9 @@ from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 
-from chatkeep.history.checkpoints.deflating import inflate
+from chatkeep.history.checkpoints.compression import inflate
 from chatkeep.history.checkpoints.rows import Thread
-from chatkeep.history.rows import SessionRow
+from chatkeep.history.sessions.rows import SessionRow
 from tests.support.servers import query
 
 

@@ -3,7 +3,7 @@
 import zlib
 
 from chatkeep import Chatkeep
-from chatkeep.history.checkpoints.deflating import DICTIONARY
+from chatkeep.history.checkpoints.compression import DICTIONARY
 from chatkeep.langgraph import ChatkeepSaver
 from tests.checkpointer.graphs import chain, talk
 from tests.support.servers import query

@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from chatkeep.cli import app
-from chatkeep.server import running
+from chatkeep.server import process
 from chatkeep.server.settings import JwtSettings, Settings
 from tests.support.servers import Server, cli
 
@@ -43,7 +43,7 @@ def test_a_port_in_use_is_one_line_and_makes_no_store(tmp_path):
 def served(monkeypatch):
     """What `serve` would have started a server with."""
     calls = []
-    monkeypatch.setattr(running, "serve", lambda listener, *args: not calls.append((listener.getsockname(), *args)))
+    monkeypatch.setattr(process, "serve", lambda listener, *args: not calls.append((listener.getsockname(), *args)))
     return calls
 
 

@@ -5,8 +5,8 @@ import json
 
 import msgspec
 
+from chatkeep.context.window import fit_context
 from chatkeep.formats.drafts import parse_drafts
-from chatkeep.formats.window import fit_context
 from chatkeep.model.context import ContextSource
 from tests.support.api import body, create, session_path, tool_call
 

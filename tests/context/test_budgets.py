@@ -4,12 +4,12 @@ import re
 
 import pytest
 
+from chatkeep.context.token_estimate import estimate_tokens
 from chatkeep.errors import BudgetTooSmall, InvalidRequest
-from chatkeep.formats.tokens import estimate_tokens
-from chatkeep.history import reading
-from chatkeep.history.appending import append_messages
-from chatkeep.history.context import build_context
-from chatkeep.history.sessions import create_session
+from chatkeep.history.messages import reading
+from chatkeep.history.messages.appending import append_messages
+from chatkeep.history.messages.context import build_context
+from chatkeep.history.sessions.lifecycle import create_session
 from chatkeep.model import limits
 from chatkeep.model.entries import Append
 from chatkeep.model.sessions import NewSession
@@ -108,7 +108,7 @@ async def test_entries_read_depend_on_the_window_and_not_the_session(store, monk
         read.append(joined.count(b'"seq"'))
         return make_entries(joined, *rest)
 
-    monkeypatch.setattr("chatkeep.history.context.read_span", count_span)
+    monkeypatch.setattr("chatkeep.history.messages.context.read_span", count_span)
     monkeypatch.setattr(reading, "EntryPage", count_page)
     async with opened(store) as db:
         await create_session(db, ALICE, request(NewSession, id="s", messages=[SYSTEM]))

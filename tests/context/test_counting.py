@@ -2,7 +2,7 @@
 
 import pytest
 
-from chatkeep.formats.tokens import estimate_tokens
+from chatkeep.context.token_estimate import estimate_tokens
 from tests.context.support import calling
 from tests.support.api import user
 

@@ -5,8 +5,8 @@ import contextlib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from chatkeep.context.token_estimate import estimate_tokens
 from chatkeep.errors import BudgetTooSmall
-from chatkeep.formats.tokens import estimate_tokens
 from tests.context.checker import check_rules
 from tests.context.support import as_entries, calling, fit, result
 from tests.support.api import assistant, entry, user

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from chatkeep import Chatkeep
+from chatkeep.context.token_estimate import estimate_tokens
 from chatkeep.errors import BudgetTooSmall
-from chatkeep.formats.tokens import estimate_tokens
 from tests.context.checker import check_rules
 from tests.context.support import AMPLE
 from tests.support.api import public_data

@@ -4,7 +4,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from chatkeep import create_app
-from chatkeep.history.keys import create_key
+from chatkeep.history.accounts.keys import create_key
 from chatkeep.model.callers import ALL_SCOPES
 from chatkeep.model.errors import ConfigurationError
 from chatkeep.storage import open_database

@@ -36,9 +36,9 @@ def test_a_request_in_flight_completes_and_the_store_is_closed(tmp_path, workers
 
 def test_workers_that_cannot_start_are_a_failure(tmp_path):
     program = (
-        "from chatkeep.server import running, settings\n"
-        "with running.listen('127.0.0.1', 0) as listener:\n"
-        "    print(running.serve(listener, '.', settings.Settings(), 2, 'info'))"
+        "from chatkeep.server import process, settings\n"
+        "with process.listen('127.0.0.1', 0) as listener:\n"
+        "    print(process.serve(listener, '.', settings.Settings(), 2, 'info'))"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path, timeout=60)
     assert done.stdout == "False\n", done.stderr

@@ -9,14 +9,16 @@ import pytest
 from msgspec import Raw
 
 from chatkeep.formats.drafts import parse_drafts
-from chatkeep.history import appending, deletion, erasure, sessions
+from chatkeep.history.accounts import erasure
+from chatkeep.history.accounts.ownership import lock_session
 from chatkeep.history.checkpoints.copying import copy_thread
-from chatkeep.history.ownership import lock_session
-from chatkeep.history.rows import save_branch
-from chatkeep.history.search import finding, indexing
-from chatkeep.history.search.changes import State, drop_leftovers
-from chatkeep.history.tree import decode_entry, fetch_entries, find_message, replace_message
-from chatkeep.history.turns import Question, begin_turn
+from chatkeep.history.messages import appending
+from chatkeep.history.messages.tree import decode_entry, fetch_entries, find_message, replace_message
+from chatkeep.history.replies.turns import Question, begin_turn
+from chatkeep.history.search import indexer, query
+from chatkeep.history.search.invalidation import State, drop_deleted_terms
+from chatkeep.history.sessions import deletion, lifecycle
+from chatkeep.history.sessions.rows import save_branch
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.checkpoints import ThreadCopy
 from chatkeep.model.entries import Append
@@ -32,13 +34,13 @@ WORDS = ["tea", "team", "tear", "train", "oslo", "c++", "night", *(f"w{number}" 
 
 
 async def found(db, q, **fields):
-    query, hits = request(SearchQuery, q=q, **fields), []
+    asked, hits = request(SearchQuery, q=q, **fields), []
     while True:
-        page = await finding.search(db, ALICE, query)
+        page = await query.run_search(db, ALICE, asked)
         hits += page.data
         if not page.has_more:
             return hits
-        query.cursor = page.next_cursor
+        asked.cursor = page.next_cursor
 
 
 async def replace(db, session_id, message_id, text):
@@ -57,7 +59,7 @@ async def replace(db, session_id, message_id, text):
 
 async def fill(db, count, session_id="chat"):
     messages = said(*(f"tea n{number}" for number in range(count)))
-    await sessions.create_session(db, ALICE, request(NewSession, id=session_id, messages=messages))
+    await lifecycle.create_session(db, ALICE, request(NewSession, id=session_id, messages=messages))
 
 
 class Oracle:
@@ -78,7 +80,7 @@ class Oracle:
         if luck < 0.15 or not self.documents:
             name, time, words = f"s{self.made}", self.time(), self.words()
             new = request(NewSession, id=name, title=" ".join(words), created_at=time, project=name[-1])
-            self.numbers[name] = (await sessions.create_session(db, ALICE, new)).number
+            self.numbers[name] = (await lifecycle.create_session(db, ALICE, new)).number
             self.documents[name, None] = (time, (self.numbers[name], 0, 0), None, words)
             return
         name, message = place = chance.choice(list(self.documents))
@@ -95,7 +97,7 @@ class Oracle:
             self.documents = {key: value for key, value in self.documents.items() if key[0] != name}
         elif luck < 0.75 or message is None:
             self.documents[name, None] = (*self.documents[name, None][:3], words := self.words())
-            await sessions.update_session(db, ALICE, name, SessionChanges(title=" ".join(words)))
+            await lifecycle.update_session(db, ALICE, name, SessionChanges(title=" ".join(words)))
         elif luck < 0.88:
             self.documents[place] = (*self.documents[place][:2], "user", words := self.words())
             await replace(db, name, message, " ".join(words))
@@ -128,18 +130,18 @@ class Oracle:
 
 @pytest.mark.parametrize("seed", range(2))
 async def test_searches_agree_with_an_oracle_while_two_servers_index(store, seed, monkeypatch):
-    monkeypatch.setattr(indexing, "MAX_DOCUMENTS", 40)
-    monkeypatch.setattr(indexing, "_SMALL_SEGMENTS_KEPT", 3)
-    monkeypatch.setattr(finding, "_SMALL_BACKLOG", 45)
-    monkeypatch.setattr(finding, "_SEGMENTS_PER_READ", 3)
-    monkeypatch.setattr(finding, "_KEYS_PER_READ", 16)
+    monkeypatch.setattr(indexer, "MAX_DOCUMENTS", 40)
+    monkeypatch.setattr(indexer, "_SMALL_SEGMENTS_KEPT", 3)
+    monkeypatch.setattr(query, "_SMALL_BACKLOG", 45)
+    monkeypatch.setattr(query, "_SEGMENTS_PER_READ", 3)
+    monkeypatch.setattr(query, "_KEYS_PER_READ", 16)
     monkeypatch.setattr("chatkeep.history.search.segments._PAGE_CHARACTERS", 40)
     chance, compared = random.Random(seed), 0
     async with opened(store) as db, opened(store) as second:
         await add_full_session(db, BOB, "tea")
         oracle = Oracle(db, chance)
         for _ in range(150):
-            chores = [(update_index, db), (update_index, second), (drop_leftovers, second)]
+            chores = [(update_index, db), (update_index, second), (drop_deleted_terms, second)]
             await asyncio.gather(*(chore(on) for chore, on in chores if chance.random() < 0.25), oracle.change())
             compared += await oracle.compare() if oracle.documents else 0
         await update_index(db)
@@ -150,7 +152,7 @@ async def test_searches_agree_with_an_oracle_while_two_servers_index(store, seed
 
 CHANGES = {
     "replace": lambda db: replace(db, "chat", "zq", "new"),
-    "rename": lambda db: sessions.update_session(db, ALICE, "titled", SessionChanges(title="new")),
+    "rename": lambda db: lifecycle.update_session(db, ALICE, "titled", SessionChanges(title="new")),
     "delete a message": lambda db: deletion.delete_message(db, ALICE, "chat", "zq"),
     "delete a session": lambda db: deletion.delete_session(db, ALICE, "chat"),
     "erase": lambda db: erasure.erase_user(db, ALICE),
@@ -163,23 +165,23 @@ async def test_text_that_goes_leaves_no_term_behind(store, change, is_mid_build,
     doomed = "zqtitle" if change == "rename" else "zqmessage"
     async with opened(store) as db:
         message = {"id": "zq", "message": said("zqmessage")[0]}
-        await sessions.create_session(db, ALICE, request(NewSession, id="chat", messages=[message]))
-        await sessions.create_session(db, ALICE, NewSession("titled", "zqtitle"))
+        await lifecycle.create_session(db, ALICE, request(NewSession, id="chat", messages=[message]))
+        await lifecycle.create_session(db, ALICE, NewSession("titled", "zqtitle"))
         if is_mid_build:
-            store_batch = indexing._Batch.store
+            store_batch = indexer._Batch.store
 
             async def change_then_store(batch):
                 monkeypatch.undo()
                 await CHANGES[change](db)
                 await store_batch(batch)
 
-            monkeypatch.setattr(indexing._Batch, "store", change_then_store)
+            monkeypatch.setattr(indexer._Batch, "store", change_then_store)
             await update_index(db)
         else:
             await update_index(db)
             assert doomed in repr((await all_rows(db))["search_pages"])
             await CHANGES[change](db)
-            await drop_leftovers(db)
+            await drop_deleted_terms(db)
         assert doomed not in repr(await all_rows(db))
         assert len(await found(db, "new")) == (change in ("replace", "rename"))
         assert len(await found(db, "zq")) == (change != "erase")
@@ -188,19 +190,19 @@ async def test_text_that_goes_leaves_no_term_behind(store, change, is_mid_build,
 
 async def restructure(db, how):
     """Change the index under a search, but not what it should find."""
-    await db.write(lambda tx: tx.execute(f"UPDATE search_segments SET state = {State.HAS_LEFTOVERS:d}"))
-    await (drop_leftovers(db) if how == "stripped" else update_index(db))
+    await db.write(lambda tx: tx.execute(f"UPDATE search_segments SET state = {State.HAS_DELETED_TERMS:d}"))
+    await (drop_deleted_terms(db) if how == "stripped" else update_index(db))
 
 
 @pytest.mark.parametrize("how", ["stripped", "replaced"])
 @pytest.mark.parametrize("step", ["propose", "read_keys"])
 async def test_a_search_survives_its_segments_changing_and_holds_no_snapshot(store, step, how, monkeypatch):
-    monkeypatch.setattr(indexing, "MAX_DOCUMENTS", 40)
-    monkeypatch.setattr(finding, "_KEYS_PER_READ", 16)
+    monkeypatch.setattr(indexer, "MAX_DOCUMENTS", 40)
+    monkeypatch.setattr(query, "_KEYS_PER_READ", 16)
     async with opened(store) as db:
         await fill(db, 200)
         await update_index(db)
-        expected, steps, original = await found(db, "tea", limit=1000), itertools.count(1), getattr(finding, step)
+        expected, steps, original = await found(db, "tea", limit=1000), itertools.count(1), getattr(query, step)
 
         async def disturbed(*args):
             if next(steps) in (1, 4, 9):
@@ -208,7 +210,7 @@ async def test_a_search_survives_its_segments_changing_and_holds_no_snapshot(sto
                 assert await db.scrub()  # On SQLite an open snapshot would be in the way.
             return await original(*args)
 
-        monkeypatch.setattr(finding, step, disturbed)
+        monkeypatch.setattr(query, step, disturbed)
         assert await found(db, "tea", limit=1000) == expected
     assert len(expected) == 200 and next(steps) > 9
 
@@ -224,7 +226,7 @@ async def test_a_search_of_a_damaged_index_says_so(store):
 
 async def test_a_title_taken_from_a_first_question_is_found(store):
     async with opened(store) as db:
-        await sessions.create_session(db, ALICE, NewSession("chat"))
+        await lifecycle.create_session(db, ALICE, NewSession("chat"))
         await update_index(db)
         drafts = parse_drafts(Raw(msgspec.json.encode(said("zqtitle"))))
         await begin_turn(db, ALICE, Question(NewSession("chat"), drafts, []), 1, None, None)
@@ -250,16 +252,16 @@ async def test_a_search_reads_only_the_messages_that_it_shows(store, monkeypatch
         for number in range(5):
             await fill(db, 1000, f"chat{number}")
         await update_index(db)
-        read, read_documents = [], finding.read_documents
+        read, read_documents = [], query.read_documents
 
         def counting(tx, owner_id, positions, pace):
             read.extend(positions := list(positions))
             return read_documents(tx, owner_id, positions, pace)
 
-        monkeypatch.setattr(finding, "read_documents", counting)
+        monkeypatch.setattr(query, "read_documents", counting)
         for q, shown in (("n777", 5), ("tea", 20), ("absent", 0)):
             read.clear()
-            assert len((await finding.search(db, ALICE, SearchQuery(q=q))).data) == shown
+            assert len((await query.run_search(db, ALICE, SearchQuery(q=q))).data) == shown
             assert shown <= len(read) <= shown + 1
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chatkeep.formats.matching import Matcher
-from chatkeep.formats.words import fold, keeps_offsets, terms_in_slices
+from chatkeep.history.search.matching import Matcher
+from chatkeep.history.search.words import fold, keeps_offsets, terms_in_slices
 from chatkeep.model.errors import InvalidRequest
 
 # A query, a text, and the parts of it that are marked.

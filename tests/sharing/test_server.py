@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from chatkeep import create_app, sharing
-from chatkeep.history import listing
+from chatkeep.history.sessions import listing
 from chatkeep.model.limits import BODY_BYTES, MIB
 from chatkeep.sharing import turnstiles
 from tests.operating.sockets import begin_post, connect, head, wait_until

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from chatkeep.formats.transcript import PREVIEW_CHARACTERS
-from chatkeep.history import appending, deletion, listing, reading, records, sessions
-from chatkeep.history.rows import LONG_WORK_BYTES
+from chatkeep.history.messages import appending, reading
+from chatkeep.history.sessions import deletion, lifecycle, listing, metrics
+from chatkeep.history.sessions.rows import LONG_WORK_BYTES
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append, EntryQuery
 from chatkeep.model.errors import Conflict, Gone, IdempotencyConflict, NotFound, SessionNotFound, StaleHead
@@ -107,7 +108,7 @@ class History(RuleBasedStateMachine):
         owner, batch, key = choose(self.owners, owner), fresh(roles), f"key-{next(serial)}"
         new = request(NewSession, id=session_id, title="First", messages=as_sent(batch))
         self.make(
-            owner, session_id, "First", batch, lambda: self.run(sessions.create_session(self.db, owner, new, key))
+            owner, session_id, "First", batch, lambda: self.run(lifecycle.create_session(self.db, owner, new, key))
         )
 
     @rule(chat=picks, tip=st.none() | picks, session_id=session_ids)
@@ -116,7 +117,9 @@ class History(RuleBasedStateMachine):
         tip = None if tip is None else choose(chat.tree, tip)
         copied = [(each.id, each.role, each.text) for each in path_to(tip or chat.head)]
         fork = Fork(tip.id if tip else None, session_id)
-        self.make(chat.owner, session_id, chat.title, copied, lambda: self.call(sessions.fork_session, chat, fork, key))
+        self.make(
+            chat.owner, session_id, chat.title, copied, lambda: self.call(lifecycle.fork_session, chat, fork, key)
+        )
 
     @rule(chat=picks, roles=batches, size=picks)
     def append(self, chat, roles, size):
@@ -181,7 +184,7 @@ class History(RuleBasedStateMachine):
     def move_head(self, chat, head):
         chat = self.pick_chat(chat)
         chat.head = choose([*chat.tree, None], head)
-        self.call(sessions.update_session, chat, SessionChanges(head_id=last_id(chat.branch)))
+        self.call(lifecycle.update_session, chat, SessionChanges(head_id=last_id(chat.branch)))
         self.compare(chat)
 
     @rule(chat=picks, message=picks)
@@ -212,7 +215,7 @@ class History(RuleBasedStateMachine):
     def rename(self, chat):
         chat = self.pick_chat(chat)
         chat.title = f"title {next(serial)}"
-        self.call(sessions.update_session, chat, SessionChanges(title=chat.title))
+        self.call(lifecycle.update_session, chat, SessionChanges(title=chat.title))
         self.compare(chat)
 
     @precondition(lambda self: len(self.chats) > 1)
@@ -229,8 +232,8 @@ class History(RuleBasedStateMachine):
         chat, key = self.pick_chat(chat), f"key-{next(serial)}"
         message_id = choose([None, *(each.id for each in chat.tree)], message)
         new = request(NewMetric, type="score", data={"value": 1}, message_id=message_id)
-        metric = self.call(records.add_metric, chat, new, key)
-        assert self.call(records.add_metric, chat, new, key) == metric
+        metric = self.call(metrics.add_metric, chat, new, key)
+        assert self.call(metrics.add_metric, chat, new, key) == metric
         chat.metrics.append((metric.id, message_id))
 
     @rule(chat=picks, size=st.integers(1, 3), is_backward=st.booleans(), branches=st.sampled_from(["current", "all"]))
@@ -265,8 +268,8 @@ class History(RuleBasedStateMachine):
             self.compare(chat)
             _, page = self.call(reading.read_entries, chat, EntryQuery(limit=1000, branches="all"))
             assert parse(page.joined) == as_read(chat.tree)
-            metrics = self.call(records.list_metrics, chat, PageQuery()).data
-            assert [(metric.id, metric.message_id) for metric in metrics] == chat.metrics
+            listed = self.call(metrics.list_metrics, chat, PageQuery()).data
+            assert [(metric.id, metric.message_id) for metric in listed] == chat.metrics
 
 
 def test_random_operations_agree_with_the_model(store):

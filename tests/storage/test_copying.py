@@ -2,7 +2,9 @@
 
 import pytest
 
-from chatkeep.history import appending, deletion, keys, sessions
+from chatkeep.history.accounts import keys
+from chatkeep.history.messages import appending
+from chatkeep.history.sessions import deletion, lifecycle
 from chatkeep.maintenance.copying import copy_store
 from chatkeep.model.entries import Append
 from chatkeep.model.errors import StoreError
@@ -29,7 +31,7 @@ async def fill(db):
     for batch in (said(*["Hi"] * 1000), said(*["a\0b"] * 1000), said("x" * 9_000_000, "y" * 9_000_000)):
         await appending.append_messages(db, ALICE, "chat", request(Append, messages=batch, parent_id="chat-0"))
     await deletion.delete_message(db, ALICE, "chat", "chat-1")
-    await sessions.update_session(db, ALICE, "chat", SessionChanges(pinned=True))
+    await lifecycle.update_session(db, ALICE, "chat", SessionChanges(pinned=True))
     deleted = await add_full_session(db, BOB, "deleted")
     await deletion.delete_session(db, BOB, "deleted")
     return key, deleted.number

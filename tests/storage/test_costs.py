@@ -9,9 +9,11 @@ import re
 import msgspec
 import pytest
 
-from chatkeep.history import appending, deletion, digests, keys, listing, reading, records, sessions
-from chatkeep.history.context import build_context
-from chatkeep.history.search.finding import search
+from chatkeep.history.accounts import keys
+from chatkeep.history.messages import appending, reading
+from chatkeep.history.messages.context import build_context
+from chatkeep.history.search.query import run_search
+from chatkeep.history.sessions import deletion, lifecycle, listing, metrics, session_previews
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append, EntryQuery
 from chatkeep.model.pages import PageQuery
@@ -38,16 +40,16 @@ async def everyday_operations(db, key):
     await append(db, "long", *said("An edit"), parent_id="long-50")
     for page in pages:
         await reading.read_entries(db, ALICE, "long", EntryQuery(cursor=page.next_cursor))
-    await sessions.update_session(db, ALICE, "long", SessionChanges(title="Renamed", head_id="long-60"))
+    await lifecycle.update_session(db, ALICE, "long", SessionChanges(title="Renamed", head_id="long-60"))
     for query in (SessionQuery(limit=1), SessionQuery(order="created"), SessionQuery(project="long")):
         if cursor := (await listing.list_sessions(db, ALICE, query)).next_cursor:
             await listing.list_sessions(db, ALICE, SessionQuery(cursor=cursor))
-    await digests.page_of_digests(db, ALICE, 0, 20)
+    await session_previews.page_of_previews(db, ALICE, 0, 20)
     await build_context(db, ALICE, "long", 500)
-    await records.list_metrics(db, ALICE, "long", PageQuery())
-    await sessions.fork_session(db, ALICE, "long", Fork())
+    await metrics.list_metrics(db, ALICE, "long", PageQuery())
+    await lifecycle.fork_session(db, ALICE, "long", Fork())
     for filters in ({}, {"session_id": "long"}, {"project": "long", "role": "user"}):
-        assert (await search(db, ALICE, SearchQuery(q="long", **filters))).data
+        assert (await run_search(db, ALICE, SearchQuery(q="long", **filters))).data
     await deletion.delete_message(db, ALICE, "long", "long-55")
     await deletion.delete_session(db, ALICE, "new")
 
@@ -55,7 +57,7 @@ async def everyday_operations(db, key):
 async def test_everyday_statements_scan_neither_messages_nor_sessions(store):
     async with opened(store) as db:
         filler = request(NewSession, messages=said(*["Some words. " * 10] * 10))
-        await asyncio.gather(*(sessions.create_session(db, Owner("a", str(at % 300)), filler) for at in range(1500)))
+        await asyncio.gather(*(lifecycle.create_session(db, Owner("a", str(at % 300)), filler) for at in range(1500)))
         key = await add_user(db, ALICE, "short")
         await add_full_session(db, ALICE, "long", messages=100)
         explain, scan = "EXPLAIN QUERY PLAN", r"SCAN (messages|sessions)|(messages|sessions) USING AUTOMATIC"
@@ -90,8 +92,8 @@ async def logged_bytes(db, session_id):
 
 async def test_an_append_to_10000_messages_writes_about_as_much_as_to_10(store):
     async with opened(store) as db:
-        await sessions.create_session(db, ALICE, request(NewSession, id="short", messages=said(*["Hi"] * 10)))
-        await sessions.create_session(db, ALICE, NewSession("long"))
+        await lifecycle.create_session(db, ALICE, request(NewSession, id="short", messages=said(*["Hi"] * 10)))
+        await lifecycle.create_session(db, ALICE, NewSession("long"))
         for _ in range(10):
             await append(db, "long", *said(*["Hi"] * 1000))
         # The least leaves out page splits, and whatever else shares PostgreSQL's log.
@@ -111,7 +113,7 @@ async def bytes_used(db):
 async def test_a_session_grows_by_about_what_is_appended(store):
     text, turns, sizes = "Some words. " * 50, 250, []
     async with opened(store) as db:
-        await sessions.create_session(db, ALICE, NewSession("chat"))
+        await lifecycle.create_session(db, ALICE, NewSession("chat"))
         for turn in range(4 * turns + 1):
             if turn % turns == 0:
                 sizes.append(await bytes_used(db))
@@ -127,7 +129,7 @@ async def test_real_transcripts_take_less_than_three_times_their_json(store):
 
     async def converse():
         for run in waiting:
-            session = await sessions.create_session(db, ALICE, NewSession())
+            session = await lifecycle.create_session(db, ALICE, NewSession())
             for message in run["traj"]:
                 await append(db, session.id, message)
 

@@ -6,8 +6,10 @@ from datetime import timedelta
 
 import pytest
 
-from chatkeep.history import appending, deletion, erasure, listing, reading, sessions
-from chatkeep.history.search.changes import State
+from chatkeep.history.accounts import erasure
+from chatkeep.history.messages import appending, reading
+from chatkeep.history.search.invalidation import State
+from chatkeep.history.sessions import deletion, lifecycle, listing
 from chatkeep.maintenance.upkeep import tidy
 from chatkeep.model import times
 from chatkeep.model.entries import Append, EntryQuery
@@ -59,7 +61,7 @@ async def test_a_deleted_session_has_no_row_left_and_its_fork_is_whole(store):
     async with opened(store) as db:
         doomed = await add_full_session(db, ALICE, "chat")
         await add_full_session(db, BOB, "chat")
-        await sessions.fork_session(db, ALICE, "chat", Fork(id="fork"))
+        await lifecycle.fork_session(db, ALICE, "chat", Fork(id="fork"))
         before = await all_rows(db)
         assert tables_with(before, "session", doomed.number) >= {"messages", "metrics", "diagrams", "search_spans"}
         fork = await reading.read_entries(db, ALICE, "fork", EntryQuery())
@@ -67,7 +69,7 @@ async def test_a_deleted_session_has_no_row_left_and_its_fork_is_whole(store):
         await deletion.delete_session(db, ALICE, "chat")
         [span] = [row for row in before["search_spans"] if row["session"] == doomed.number]
         for segment in before["search_segments"]:
-            segment["state"] = State.HAS_LEFTOVERS if segment["id"] == span["segment"] else State.BUILT
+            segment["state"] = State.HAS_DELETED_TERMS if segment["id"] == span["segment"] else State.BUILT
         assert await all_rows(db) == {
             name: [row for row in rows if doomed.number not in (row.get("session"), row.get("number"))]
             for name, rows in before.items()
@@ -82,7 +84,7 @@ async def test_another_process_writes_between_the_batches_of_a_large_delete(stor
 
     async with opened(store) as db, opened(store) as neighbour:
         await add_large_session(db)
-        await sessions.create_session(db, BOB, NewSession("small"))
+        await lifecycle.create_session(db, BOB, NewSession("small"))
         deleting, seen = asyncio.create_task(deletion.delete_session(db, ALICE, "large")), set()
         while not deleting.done():
             seen.add(await neighbour.write(write_and_count))
@@ -102,7 +104,7 @@ async def test_upkeep_finishes_what_a_crash_cut_short(store, remove):
     async with opened(store) as db, opened(store) as neighbour:
         assert await count_messages(db) > 0
         assert await listed(db, ALICE) == set() and await problems(db) == []
-        await sessions.create_session(db, ALICE, request(NewSession, id="large", messages=said("A new start")))
+        await lifecycle.create_session(db, ALICE, request(NewSession, id="large", messages=said("A new start")))
 
         await asyncio.gather(tidy(db), tidy(neighbour))
         tables = await all_rows(db)

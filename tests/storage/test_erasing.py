@@ -7,7 +7,8 @@ import socket
 
 import pytest
 
-from chatkeep.history import appending, deletion, sessions
+from chatkeep.history.messages import appending
+from chatkeep.history.sessions import deletion, lifecycle
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append
 from chatkeep.model.sessions import SessionChanges
@@ -80,7 +81,7 @@ async def churn(db, owners):
         elif luck < 0.8:
             await deletion.delete_message(db, owner, word, live[owner].pop(chance.randrange(len(live[owner]))))
         else:
-            await sessions.update_session(db, owner, word, SessionChanges(title=word * chance.randint(1, 40)))
+            await lifecycle.update_session(db, owner, word, SessionChanges(title=word * chance.randint(1, 40)))
 
     await asyncio.gather(*(add_user(db, owner, owner.user) for owner in owners))
     for _ in range(80):

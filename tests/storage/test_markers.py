@@ -17,7 +17,7 @@ import pytest
 from langchain_core.messages import HumanMessage
 
 from chatkeep import Chatkeep
-from chatkeep.history.checkpoints.deflating import inflate
+from chatkeep.history.checkpoints.compression import inflate
 from chatkeep.langgraph import ChatkeepSaver
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.maintenance.retention import Retention, remove_idle_sessions

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from chatkeep.history.sessions import get_session
+from chatkeep.history.sessions.lifecycle import get_session
 from chatkeep.model.errors import StoreError
 from chatkeep.storage import migrations
 from chatkeep.storage.database import Index

@@ -8,7 +8,8 @@ import random
 import asyncpg
 import pytest
 
-from chatkeep.history import appending, reading, sessions
+from chatkeep.history.messages import appending, reading
+from chatkeep.history.sessions import lifecycle
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append, EntryQuery
 from chatkeep.model.errors import ChatkeepError, Unavailable
@@ -46,7 +47,7 @@ def by_either_route(request, postgres):
 async def with_chats(location):
     async with opened(location) as db:
         for user in USERS:
-            await sessions.create_session(db, Owner("default", user), NewSession("chat"))
+            await lifecycle.create_session(db, Owner("default", user), NewSession("chat"))
         yield db
 
 
@@ -82,7 +83,7 @@ def random_write(chance, db, user, turn):
             lambda: append(db, user, *said(text), key=key, expected_head_id=named["id"]),
             lambda: append(db, user, *said(text), key=key, session="missing"),
             lambda: append(db, user, *said("long " * (250_000 if user == USERS[-1] else 1)), key=key),
-            lambda: sessions.update_session(db, owner, "chat", SessionChanges(title=text, head_id=named["id"])),
+            lambda: lifecycle.update_session(db, owner, "chat", SessionChanges(title=text, head_id=named["id"])),
         ]
     )()
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from chatkeep import Chatkeep
-from chatkeep.history import reading
+from chatkeep.history.messages import reading
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import EntryQuery
 from tests.storage.statements import recorded_statements

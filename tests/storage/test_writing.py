@@ -8,7 +8,7 @@ import threading
 import apsw
 import pytest
 
-from chatkeep.history.sessions import create_session
+from chatkeep.history.sessions.lifecycle import create_session
 from chatkeep.model.errors import Conflict, DiskFull, StoreError
 from chatkeep.model.sessions import NewSession
 from tests.support.stores import ALICE, add_full_session, files_of, opened, problems, request, said

@@ -17,7 +17,9 @@ from langgraph.graph.message import add_messages
 from langgraph.types import interrupt
 
 from chatkeep import Chatkeep
-from chatkeep.history import batches, keys, replies, sign_ins
+from chatkeep.history.accounts import keys, sign_ins
+from chatkeep.history.messages import batches
+from chatkeep.history.replies import streaming
 from chatkeep.langgraph import ChatkeepSaver
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.callers import ALL_SCOPES
@@ -93,8 +95,8 @@ def write_everything(store):
 
 
 async def _add_what_servers_write(db):
-    reply = await replies.start_reply(db, ALICE, "live", NewReply(3600), None)
-    await replies.add_chunks(db, ALICE, "live", reply.id, Chunks(0, [{"content": "So far"}]), None)
+    reply = await streaming.start_reply(db, ALICE, "live", NewReply(3600), None)
+    await streaming.add_chunks(db, ALICE, "live", reply.id, Chunks(0, [{"content": "So far"}]), None)
     await batches.add_part(db, ALICE, "live", request(BatchPart, id="b", messages=[user("Wait")], has_more=True), None)
     made = {name: await keys.create_key(db, "alice", ["default"], ALL_SCOPES) for name in ("user", "revoked")}
     made["service"] = await keys.create_key(db, None, ["default", "shop"], ALL_SCOPES)

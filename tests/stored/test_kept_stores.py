@@ -10,7 +10,7 @@ import pytest
 from langgraph.types import Command
 
 from chatkeep import Chatkeep, errors
-from chatkeep.history import keys, sign_ins
+from chatkeep.history.accounts import keys, sign_ins
 from chatkeep.model.callers import ALL_SCOPES
 from chatkeep.storage.migrations import MIGRATIONS
 from tests.stored.contents import FIRST_ANSWER, FOLDER, THREAD, graph_on, read_everything

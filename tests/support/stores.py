@@ -8,13 +8,14 @@ from pathlib import Path
 import apsw
 import msgspec
 
-from chatkeep.history.batches import add_part
+from chatkeep.history.accounts.keys import create_key
 from chatkeep.history.checkpoints.saving import save_update
-from chatkeep.history.keys import create_key
-from chatkeep.history.records import add_metric, put_diagram
-from chatkeep.history.replies import add_chunks, start_reply
-from chatkeep.history.sessions import create_session
-from chatkeep.history.summaries import put_summary
+from chatkeep.history.messages.batches import add_part
+from chatkeep.history.replies.streaming import add_chunks, start_reply
+from chatkeep.history.sessions.diagrams import put_diagram
+from chatkeep.history.sessions.lifecycle import create_session
+from chatkeep.history.sessions.metrics import add_metric
+from chatkeep.history.sessions.summaries import put_summary
 from chatkeep.maintenance.checking import find_problems
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.callers import ALL_SCOPES, Owner

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from chatkeep.errors import InvalidRequest, SessionNotFound
-from chatkeep.history.deletion import delete_session
+from chatkeep.history.sessions.deletion import delete_session
 from chatkeep.model import limits
 from chatkeep.transfer import exporter
 from tests.support.api import append, assistant, create, entry, error, named, session_path, tool_call, user
@@ -34,7 +34,7 @@ def test_a_fine_tuning_file_comes_back_as_it_went_in(alice, save, tmp_path):
 
 def test_fine_tuning_has_the_current_branch_as_chat_messages_without_thinking(alice, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "PAGE_BYTES", 1)
-    monkeypatch.setattr("chatkeep.history.transcripts._WHOLE_PAGE.limit", 1)
+    monkeypatch.setattr("chatkeep.history.messages.transcripts._WHOLE_PAGE.limit", 1)
     alice.session("empty")
     chat = alice.create_session(messages=named("q", "dropped"))
     calls = [{"type": "function_call", "call_id": key, "name": "find_train", "arguments": "{}"} for key in "ab"]

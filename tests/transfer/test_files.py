@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chatkeep.model import limits
-from chatkeep.transfer import records
-from chatkeep.transfer.tree import time_at
+from chatkeep.transfer import json_reader
+from chatkeep.transfer.conversation import time_at
 from tests.support.api import user
 from tests.transfer.samples import (
     ANSWER,
@@ -90,8 +90,8 @@ def test_nan_half_an_emoji_and_nul_are_taken(alice, save, form):
 def test_a_document_reads_the_same_wherever_its_chunks_end(pairs, chunk_bytes):
     document = json.dumps([[value, word, float(word)] for value, word in pairs]).encode()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "_READ_BYTES", chunk_bytes)
-        found = [record.value for record in records.read_records(io.BytesIO(document), b"[")]
+        patch.setattr(json_reader, "_READ_BYTES", chunk_bytes)
+        found = [record.value for record in json_reader.read_records(io.BytesIO(document), b"[")]
     assert json.dumps(found, default=float) == json.dumps([[value, word, None] for value, word in pairs])
 
 

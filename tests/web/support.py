@@ -5,7 +5,7 @@ import secrets
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from chatkeep.history.keys import create_key
+from chatkeep.history.accounts.keys import create_key
 from chatkeep.model.callers import ALL_SCOPES
 from tests.support.stores import on_store
 

@@ -9,11 +9,11 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from chatkeep import create_app
-from chatkeep.history.keys import create_key, revoke_key
-from chatkeep.history.sign_ins import make_link
+from chatkeep.history.accounts.keys import create_key, revoke_key
+from chatkeep.history.accounts.sign_ins import make_link
 from chatkeep.model.callers import ALL_SCOPES, Scope
 from chatkeep.server.web.app import ROUTES
-from chatkeep.server.web.visits import COOKIE, Needs
+from chatkeep.server.web.routing import COOKIE, Needs
 from tests.access.walker import CANARY, name_of, store_canaries
 from tests.support.api import body, user
 from tests.support.servers import query

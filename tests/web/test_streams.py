@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from chatkeep.history.keys import revoke_key
+from chatkeep.history.accounts.keys import revoke_key
 from chatkeep.model.callers import Scope
 from tests.support.api import append, body, create, entries, named, texts, user
 from tests.support.servers import Server

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
+from chatkeep import sse
 from chatkeep.api.conversations import OpenAIError, explain
-from chatkeep.api.endpoints import Api, Call, Stream
+from chatkeep.api.endpoints import Api, RequestContext, Stream
 from chatkeep.chat.questions import read_prompt
 from chatkeep.chat.turn import Turn
-from chatkeep.formats import sse
 from chatkeep.formats.deltas import join
 from chatkeep.model.callers import Scope
 from chatkeep.model.entries import RawMessage, RawMessageList
@@ -85,7 +85,7 @@ api = Api("OpenAI Chat Completions", ("/v1/chat",), OpenAIError, explain, retry_
     errors=(409, 410, 501, 502, 504),
     example={"messages": [{"role": "user", "content": "Find me a train"}]},
 )
-async def create_completion(call: Call, body: CompletionRequest) -> Completion | Stream:
+async def create_completion(call: RequestContext, body: CompletionRequest) -> Completion | Stream:
     """Continue the session in `X-Session-Id` with a model, creating it if need be.
 
     Send only the new user messages or tool results. System messages apply to this call alone.
@@ -105,7 +105,9 @@ async def create_completion(call: Call, body: CompletionRequest) -> Completion |
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         return await Stream.begin(sse.MEDIA_TYPE, _chunks(turn, with_usage))
-    logprobs = join([piece.logprobs async for pieces in turn.pieces() for piece in pieces if piece.logprobs])
+    logprobs = join(
+        [increment.logprobs async for increments in turn.increments() for increment in increments if increment.logprobs]
+    )
     choice = CompletionChoice(0, turn.entry.message, turn.facts["finish_reason"], logprobs or None)
     return Completion(turn.entry.id, "chat.completion", _created(turn), turn.model, [choice], turn.facts.get("usage"))
 
@@ -115,8 +117,8 @@ async def _chunks(turn: Turn, with_usage: bool) -> AsyncGenerator[bytes]:
     chunk = functools.partial(_choice_chunk, labels)
     yield chunk({"role": "assistant", "content": ""})
     try:
-        async for pieces in turn.pieces():
-            yield b"".join(chunk(*piece) for piece in pieces) or sse.HEARTBEAT
+        async for increments in turn.increments():
+            yield b"".join(chunk(*increment) for increment in increments) or sse.HEARTBEAT
     except ChatkeepError as error:
         yield _event(explain(error)[1])
         return

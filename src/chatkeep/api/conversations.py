@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
-from chatkeep.api.endpoints import Api, Call
+from chatkeep.api.endpoints import Api, RequestContext
 from chatkeep.formats.items import Item, as_listed
-from chatkeep.history import deletion, items, listing, sessions
+from chatkeep.history.messages import items
+from chatkeep.history.sessions import deletion, lifecycle, listing
 from chatkeep.model import limits
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError, RequestTimeout, Unavailable
@@ -117,7 +118,7 @@ api = Api("OpenAI Conversations", (_CONVERSATIONS,), OpenAIError, explain, _retr
     example={},
     body_is_optional=True,
 )
-async def create_conversation(call: Call, body: NewConversation) -> Conversation:
+async def create_conversation(call: RequestContext, body: NewConversation) -> Conversation:
     """Create a conversation.
 
     Giving it `items` or `metadata` also needs the `append` scope.
@@ -131,7 +132,7 @@ async def create_conversation(call: Call, body: NewConversation) -> Conversation
 
 
 @api.route("GET", _CONVERSATIONS, access=Scope.READ, errors=(404,))
-async def list_conversations(call: Call, query: ListQuery) -> ConversationList:
+async def list_conversations(call: RequestContext, query: ListQuery) -> ConversationList:
     """List conversations, by the time they were created."""
     found = await listing.list_by_creation(call.db, call.owner, query.after, query.limit + 1, query.order == "desc")
     data = [_conversation(session) for session in found[: query.limit]]
@@ -140,9 +141,9 @@ async def list_conversations(call: Call, query: ListQuery) -> ConversationList:
 
 
 @api.route("GET", _CONVERSATION, access=Scope.READ, errors=(404,))
-async def get_conversation(call: Call, session_id: str) -> Conversation:
+async def get_conversation(call: RequestContext, session_id: str) -> Conversation:
     """Get a conversation."""
-    return _conversation(await sessions.get_session(call.db, call.owner, session_id))
+    return _conversation(await lifecycle.get_session(call.db, call.owner, session_id))
 
 
 @api.route(
@@ -153,40 +154,40 @@ async def get_conversation(call: Call, session_id: str) -> Conversation:
     errors=(404, 409, 410),
     example={"metadata": {"to": "Oslo"}},
 )
-async def update_conversation(call: Call, session_id: str, body: ConversationChanges) -> Conversation:
+async def update_conversation(call: RequestContext, session_id: str, body: ConversationChanges) -> Conversation:
     """Replace a conversation's metadata."""
     metadata = body.metadata or {}
     return _conversation(await items.set_metadata(call.db, call.owner, session_id, metadata, call.idempotency_key))
 
 
 @api.route("DELETE", _CONVERSATION, access=Scope.DELETE, errors=(404,))
-async def delete_conversation(call: Call, session_id: str) -> DeletedConversation:
+async def delete_conversation(call: RequestContext, session_id: str) -> DeletedConversation:
     """Delete a conversation with all of its items."""
     await deletion.delete_session(call.db, call.owner, session_id, call.idempotency_key)
     return DeletedConversation(session_id, "conversation.deleted", True)
 
 
 @api.route("POST", _ITEMS, access=Scope.APPEND, errors=(404, 409, 410), example={"items": _EXAMPLE_ITEMS})
-async def create_items(call: Call, session_id: str, body: NewItems) -> ItemList:
+async def create_items(call: RequestContext, session_id: str, body: NewItems) -> ItemList:
     """Add items, all or nothing."""
     return _item_list(await items.add_items(call.db, call.owner, session_id, body.items, call.idempotency_key), False)
 
 
 @api.route("GET", _ITEMS, access=Scope.READ, errors=(404,))
-async def list_items(call: Call, session_id: str, query: ListQuery) -> ItemList:
+async def list_items(call: RequestContext, session_id: str, query: ListQuery) -> ItemList:
     """List a conversation's items."""
     page = await items.list_items(call.db, call.owner, session_id, query.after, query.limit, query.order == "desc")
     return _item_list(*page)
 
 
 @api.route("GET", _ITEM, access=Scope.READ, errors=(404,))
-async def get_item(call: Call, session_id: str, message_id: str) -> RawObject:
+async def get_item(call: RequestContext, session_id: str, message_id: str) -> RawObject:
     """Get an item."""
     return as_listed(await items.get_item(call.db, call.owner, session_id, message_id))
 
 
 @api.route("DELETE", _ITEM, access=Scope.DELETE, also=(Scope.READ,), errors=(404, 409))
-async def delete_item(call: Call, session_id: str, message_id: str) -> Conversation:
+async def delete_item(call: RequestContext, session_id: str, message_id: str) -> Conversation:
     """Delete one item for good.
 
     Anything but the words of the user or the assistant also needs the `append` scope.

@@ -26,7 +26,7 @@ class Access(Enum):
     APP = auto()  # A service key, for one of its apps.
 
 
-class Call(Struct):
+class RequestContext(Struct):
     """A request that has passed its route's checks, for one user."""
 
     db: Database
@@ -39,7 +39,7 @@ class Call(Struct):
     header: Callable[[str], str | None]
 
 
-class AppCall(Struct):
+class AppRequestContext(Struct):
     db: Database
     app: str
 
@@ -59,8 +59,9 @@ class Stream(Struct):
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A handler's first argument follows from `access`: a `Call`, an `AppCall`, or else the server's `Service`.
+    """A handler's first argument follows from `access`.
 
+    That is a `RequestContext`, an `AppRequestContext`, or else the server's `Service`.
     Its others are the path's values, `query` and `body`.
     """
 

@@ -8,12 +8,11 @@ from collections.abc import AsyncGenerator
 import msgspec
 from msgspec.structs import replace
 
-from chatkeep import sharing
-from chatkeep.api.endpoints import Call, Stream
+from chatkeep import sharing, sse
+from chatkeep.api.endpoints import RequestContext, Stream
 from chatkeep.api.native import api, explain
 from chatkeep.chat.watching import Watch
-from chatkeep.formats import sse
-from chatkeep.history.events import Mark, Position, find_start, read_events
+from chatkeep.history.replies.events import Mark, Position, find_start, read_events
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError
 from chatkeep.model.replies import EventQuery
@@ -22,7 +21,7 @@ HEARTBEAT_SECONDS = 15
 
 
 @api.route("GET", "/v1/sessions/{session_id}/events", access=Scope.READ, returns=sse.MEDIA_TYPE, errors=(404, 410))
-async def follow_session(call: Call, session_id: str, query: EventQuery) -> Stream:
+async def follow_session(call: RequestContext, session_id: str, query: EventQuery) -> Stream:
     """Follow new messages and reply chunks, as server-sent events.
 
     With `Last-Event-ID` it resumes after that event, and misses and repeats nothing.
@@ -32,7 +31,7 @@ async def follow_session(call: Call, session_id: str, query: EventQuery) -> Stre
     return await Stream.begin(sse.MEDIA_TYPE, _follow(call, session_id, position, query.follow))
 
 
-async def _follow(call: Call, session_id: str, position: Position, is_endless: bool) -> AsyncGenerator[bytes]:
+async def _follow(call: RequestContext, session_id: str, position: Position, is_endless: bool) -> AsyncGenerator[bytes]:
     watch = Watch(position.number, call.grant)
     with call.live.watcher.watching(call.owner, session_id, watch):
         yield position.event("open", b"{}").encode()
@@ -60,7 +59,7 @@ async def _follow(call: Call, session_id: str, position: Position, is_endless: b
             yield sse.Event("error", msgspec.json.encode(explain(error)[1])).encode()
 
 
-async def _read(call: Call, position: Position) -> tuple[list[sse.Event], Mark | None, Position]:
+async def _read(call: RequestContext, position: Position) -> tuple[list[sse.Event], Mark | None, Position]:
     moved = replace(
         position, lengths=[*position.lengths]
     )  # A read that has to start again must do so from the same place.

@@ -3,9 +3,10 @@
 from msgspec import Struct
 from msgspec.json import encode
 
-from chatkeep.api.endpoints import Call
+from chatkeep.api.endpoints import RequestContext
 from chatkeep.api.native import Deleted, api
-from chatkeep.history import appending, batches, deletion, reading
+from chatkeep.history.messages import appending, batches, reading
+from chatkeep.history.sessions import deletion
 from chatkeep.model.callers import Scope
 from chatkeep.model.entries import Append, BatchPart, Entry, EntryQuery
 from chatkeep.model.pages import Page
@@ -30,7 +31,7 @@ class Added(Struct):
     errors=(404, 409, 410),
     example={"messages": [{"role": "user", "content": "Find me a train"}]},
 )
-async def append_messages(call: Call, session_id: str, body: Append) -> bytes:
+async def append_messages(call: RequestContext, session_id: str, body: Append) -> bytes:
     """Append messages, all or nothing.
 
     With `parent_id` this is an edit or a regeneration: the new branch becomes current, and the old one stays.
@@ -47,7 +48,7 @@ async def append_messages(call: Call, session_id: str, body: Append) -> bytes:
     errors=(404, 409, 410),
     example={"messages": [{"role": "user", "content": "Find me a train"}]},
 )
-async def add_batch_part(call: Call, session_id: str, body: BatchPart) -> Added:
+async def add_batch_part(call: RequestContext, session_id: str, body: BatchPart) -> Added:
     """Append any number of messages, all or nothing, in as many requests as they need.
 
     `replace` also needs the `delete` scope.
@@ -60,7 +61,7 @@ async def add_batch_part(call: Call, session_id: str, body: BatchPart) -> Added:
 
 
 @api.route("GET", _MESSAGES, access=Scope.READ, returns=Page[Entry], errors=(404,))
-async def list_messages(call: Call, session_id: str, query: EntryQuery) -> bytes:
+async def list_messages(call: RequestContext, session_id: str, query: EntryQuery) -> bytes:
     """Read the current branch, oldest first."""
     _, page = await reading.read_entries(call.db, call.owner, session_id, query)
     has_more = b"false" if page.next_cursor is None else b"true"
@@ -78,14 +79,14 @@ async def list_messages(call: Call, session_id: str, query: EntryQuery) -> bytes
 
 
 @api.route("DELETE", _MESSAGES, access=Scope.DELETE, errors=(404,))
-async def clear_session(call: Call, session_id: str) -> Deleted:
+async def clear_session(call: RequestContext, session_id: str) -> Deleted:
     """Delete all of a session's messages for good. It keeps its number, title and other labels."""
     await deletion.clear_session(call.db, call.owner, session_id, call.idempotency_key)
     return Deleted(session_id, True)
 
 
 @api.route("DELETE", _MESSAGES + "/{message_id}", access=Scope.DELETE, errors=(404,))
-async def delete_message(call: Call, session_id: str, message_id: str) -> Deleted:
+async def delete_message(call: RequestContext, session_id: str, message_id: str) -> Deleted:
     """Delete one message for good. Its children join its parent.
 
     Anything but the words of the user or the assistant also needs the `append` scope.

@@ -1,8 +1,8 @@
 """Streaming a reply in, for agents that call their own model, and cancelling one."""
 
-from chatkeep.api.endpoints import Call
+from chatkeep.api.endpoints import RequestContext
 from chatkeep.api.native import api
-from chatkeep.history import replies
+from chatkeep.history.replies import streaming
 from chatkeep.model.callers import Scope
 from chatkeep.model.replies import Cancel, Cancellation, Chunks, EndedReply, Finish, NewReply, ReplyProgress
 
@@ -12,12 +12,12 @@ _ERRORS = (404, 409, 410)
 
 
 @api.route("POST", _REPLIES, access=Scope.APPEND, status=201, errors=_ERRORS, example={}, body_is_optional=True)
-async def start_reply(call: Call, session_id: str, body: NewReply) -> ReplyProgress:
+async def start_reply(call: RequestContext, session_id: str, body: NewReply) -> ReplyProgress:
     """Start an assistant message whose text will follow in chunks.
 
     A session has one such reply at a time.
     """
-    started = await replies.start_reply(call.db, call.owner, session_id, body, call.idempotency_key)
+    started = await streaming.start_reply(call.db, call.owner, session_id, body, call.idempotency_key)
     call.live.watcher.wake(call.owner, session_id)
     return started
 
@@ -29,20 +29,20 @@ async def start_reply(call: Call, session_id: str, body: NewReply) -> ReplyProgr
     errors=_ERRORS,
     example={"offset": 0, "deltas": [{"content": "The 9:04"}]},
 )
-async def add_chunks(call: Call, session_id: str, reply_id: str, body: Chunks) -> ReplyProgress:
+async def add_chunks(call: RequestContext, session_id: str, reply_id: str, body: Chunks) -> ReplyProgress:
     """Store a reply's next deltas, and renew its lease.
 
     Those that are stored already are skipped, so a retry doubles nothing.
     """
-    progress = await replies.add_chunks(call.db, call.owner, session_id, reply_id, body, call.idempotency_key)
+    progress = await streaming.add_chunks(call.db, call.owner, session_id, reply_id, body, call.idempotency_key)
     call.live.watcher.wake(call.owner, session_id)
     return progress
 
 
 @api.route("POST", _REPLY + "/finish", access=Scope.APPEND, errors=_ERRORS, example={}, body_is_optional=True)
-async def finish_reply(call: Call, session_id: str, reply_id: str, body: Finish) -> EndedReply:
+async def finish_reply(call: RequestContext, session_id: str, reply_id: str, body: Finish) -> EndedReply:
     """End a reply, joining its chunks into its message."""
-    ended = await replies.finish_reply(call.db, call.owner, session_id, reply_id, body, call.idempotency_key)
+    ended = await streaming.finish_reply(call.db, call.owner, session_id, reply_id, body, call.idempotency_key)
     call.live.watcher.wake(call.owner, session_id)
     return ended
 
@@ -50,8 +50,8 @@ async def finish_reply(call: Call, session_id: str, reply_id: str, body: Finish)
 @api.route(
     "POST", "/v1/sessions/{session_id}/cancel", access=Scope.CHAT, errors=_ERRORS, example={}, body_is_optional=True
 )
-async def cancel_reply(call: Call, session_id: str, body: Cancel) -> Cancellation:
+async def cancel_reply(call: RequestContext, session_id: str, body: Cancel) -> Cancellation:
     """Stop the reply that is being written, and keep what is stored of it as incomplete."""
-    cancellation = await replies.cancel_reply(call.db, call.owner, session_id, body, call.idempotency_key)
+    cancellation = await streaming.cancel_reply(call.db, call.owner, session_id, body, call.idempotency_key)
     call.live.watcher.wake(call.owner, session_id)
     return cancellation

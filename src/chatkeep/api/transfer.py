@@ -1,8 +1,8 @@
 """Import and export."""
 
-from chatkeep.api.endpoints import Call
+from chatkeep.api.endpoints import RequestContext
 from chatkeep.api.native import api
-from chatkeep.history import importing
+from chatkeep.history.sessions import importing
 from chatkeep.model.callers import Scope
 from chatkeep.model.transfer import JSON_LINES, Download, ExportQuery, Import, Imported
 from chatkeep.sharing import take_lane
@@ -19,7 +19,7 @@ _EXPORT_TYPES = f"{JSON_LINES}, text/markdown"
     errors=(409, 410),
     example={"sessions": [{"id": "old-chat", "title": "An old chat", "entries": [_EXAMPLE_ENTRY]}]},
 )
-async def import_sessions(call: Call, body: Import) -> Imported:
+async def import_sessions(call: RequestContext, body: Import) -> Imported:
     """Import whole sessions, with their branches and times.
 
     It adds only what is new. Each session has an outcome of its own, and one that fails stops no other.
@@ -28,7 +28,7 @@ async def import_sessions(call: Call, body: Import) -> Imported:
 
 
 @api.route("GET", "/v1/export", access=Scope.READ, returns=_EXPORT_TYPES)
-async def export_user(call: Call, query: ExportQuery) -> Download:
+async def export_user(call: RequestContext, query: ExportQuery) -> Download:
     """Export all of the user's sessions, as a stream.
 
     With `format=markdown` the answer is `text/markdown`.
@@ -37,7 +37,7 @@ async def export_user(call: Call, query: ExportQuery) -> Download:
 
 
 @api.route("GET", "/v1/sessions/{session_id}/export", access=Scope.READ, returns=_EXPORT_TYPES, errors=(404,))
-async def export_session(call: Call, session_id: str, query: ExportQuery) -> Download:
+async def export_session(call: RequestContext, session_id: str, query: ExportQuery) -> Download:
     """Export one session, as a stream.
 
     With `format=markdown` the answer is `text/markdown`.
@@ -45,7 +45,7 @@ async def export_session(call: Call, session_id: str, query: ExportQuery) -> Dow
     return await _export(call, session_id, query)
 
 
-async def _export(call: Call, session_id: str | None, query: ExportQuery) -> Download:
+async def _export(call: RequestContext, session_id: str | None, query: ExportQuery) -> Download:
     from chatkeep.transfer.exporter import export  # Not needed for a server to start.
 
     await take_lane()  # There is one only while the user has room for another download.

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from chatkeep.api.endpoints import Access, AppCall, Call
+from chatkeep.api.endpoints import Access, AppRequestContext, RequestContext
 from chatkeep.api.native import api
-from chatkeep.history import erasure, keys, users
+from chatkeep.history.accounts import erasure, keys, users
 from chatkeep.model.callers import CredentialKind, Scope
 from chatkeep.model.pages import Page
 
@@ -29,7 +29,7 @@ class Erasure(Struct):
 
 
 @api.route("GET", "/v1/me", access=Scope.READ)
-async def get_me(call: Call) -> Me:
+async def get_me(call: RequestContext) -> Me:
     """Say who the caller is."""
     scopes = [scope for scope in Scope if scope in call.grant.scopes]
     return Me(
@@ -42,7 +42,7 @@ async def get_me(call: Call) -> Me:
 
 
 @api.route("DELETE", "/v1/me", access=Scope.ERASE)
-async def erase_me(call: Call) -> Erasure:
+async def erase_me(call: RequestContext) -> Erasure:
     """Erase all of this user's data and keys, in this app."""
     is_scrubbed = await erasure.erase_user(call.db, call.owner, call.idempotency_key)
     call.forget_credentials()
@@ -50,7 +50,7 @@ async def erase_me(call: Call) -> Erasure:
 
 
 @api.route("GET", "/v1/users", access=Access.APP)
-async def list_users(call: AppCall, query: users.UserQuery) -> Page[users.User]:
+async def list_users(call: AppRequestContext, query: users.UserQuery) -> Page[users.User]:
     """List an app's users by name."""
     return await users.list_users(call.db, call.app, query)
 
@@ -64,7 +64,7 @@ async def list_users(call: AppCall, query: users.UserQuery) -> Page[users.User]:
     example={"expires_in": 900},
     body_is_optional=True,
 )
-async def mint_token(call: Call, body: keys.NewToken) -> keys.Token:
+async def mint_token(call: RequestContext, body: keys.NewToken) -> keys.Token:
     """Mint a short-lived token for one user's browser.
 
     It needs a service key, and stops working when that key does.

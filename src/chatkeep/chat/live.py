@@ -10,7 +10,7 @@ from chatkeep.chat.questions import Prompt
 from chatkeep.chat.settings import ChatSettings
 from chatkeep.chat.turn import Turn, Writer, replay
 from chatkeep.chat.watching import Watcher
-from chatkeep.history.turns import begin_turn
+from chatkeep.history.replies.turns import begin_turn
 from chatkeep.model.callers import Owner
 from chatkeep.storage import Database
 

@@ -9,8 +9,8 @@ import msgspec
 from aiohttp import ClientResponse
 from msgspec import Struct
 
+from chatkeep import sse
 from chatkeep.chat.settings import ChatSettings
-from chatkeep.formats import sse
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest, ModelError, ModelRefused, ModelTimeout
 from chatkeep.model.json_input import parse_document

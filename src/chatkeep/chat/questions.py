@@ -3,11 +3,11 @@
 import msgspec
 from msgspec import Raw, Struct
 
+from chatkeep.context.token_estimate import estimate_tokens
 from chatkeep.formats.chat import parse_message
 from chatkeep.formats.drafts import check_message_size, split_list, to_draft
-from chatkeep.formats.tokens import estimate_tokens
-from chatkeep.history.rows import LONG_WORK_BYTES
-from chatkeep.history.turns import Question
+from chatkeep.history.replies.turns import Question
+from chatkeep.history.sessions.rows import LONG_WORK_BYTES
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.model.json_input import compact, parse_value

@@ -15,9 +15,9 @@ from chatkeep.chat.calls import CallNumbering
 from chatkeep.chat.questions import INSTRUCTION_ROLES, Prompt, role_of
 from chatkeep.chat.reasoning import with_plain_content, without_reasoning
 from chatkeep.formats.deltas import as_delta, check_delta
-from chatkeep.history import turns
-from chatkeep.history.context import build_context
-from chatkeep.history.turns import LEASE_SECONDS, Slot
+from chatkeep.history.messages.context import build_context
+from chatkeep.history.replies import turns
+from chatkeep.history.replies.turns import LEASE_SECONDS, Slot
 from chatkeep.model import limits
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import (
@@ -52,7 +52,7 @@ HOW_TO_GO_ON = (
 )
 
 
-class Piece(NamedTuple):
+class Increment(NamedTuple):
     delta: Delta  # With any reasoning.
     logprobs: dict[str, Any] | None = None
 
@@ -65,7 +65,7 @@ class Turn:
         self.model = model
         self.entry = slot.entry
         self.facts: dict[str, Any] = {}  # The finished entry's `response_metadata`.
-        self._unread: list[Piece] | None = []
+        self._unread: list[Increment] | None = []
         self._news = asyncio.Event()
         self._is_accepted = self._is_over = False
         self._error: ChatkeepError | None = None
@@ -78,7 +78,7 @@ class Turn:
         if self._error and not self._is_accepted:
             raise self._error
 
-    async def pieces(self) -> AsyncGenerator[list[Piece]]:
+    async def increments(self) -> AsyncGenerator[list[Increment]]:
         """It ends once the reply is stored whole, or else raises. An empty list marks a quiet spell."""
         try:
             while self._unread or not self._is_over:
@@ -99,9 +99,9 @@ class Turn:
         self._is_accepted = True
         self._news.set()
 
-    def pass_on(self, piece: Piece) -> None:
+    def pass_on(self, increment: Increment) -> None:
         if self._unread is not None:
-            self._unread.append(piece)
+            self._unread.append(increment)
             self._news.set()
 
     def end(self, entry: Entry, cause: ChatkeepError | None) -> None:
@@ -126,7 +126,7 @@ async def replay(db: Database, turn: Turn) -> None:
         except NotFound:
             raise _deleted() from None
     if entry.status == "complete":
-        turn.pass_on(Piece(as_delta(msgspec.json.decode(entry.message))))
+        turn.pass_on(Increment(as_delta(msgspec.json.decode(entry.message))))
     turn.end(entry, None)
 
 
@@ -188,8 +188,8 @@ class Writer:
         delta = {name: value for name, value in delta.items() if value and name != "role"}
         if not delta:
             return
-        piece = Piece(delta, choice.logprobs)
-        self._size += len(msgspec.json.encode(piece)) + _DELTA_OVERHEAD_BYTES
+        increment = Increment(delta, choice.logprobs)
+        self._size += len(msgspec.json.encode(increment)) + _DELTA_OVERHEAD_BYTES
         if self._size > REPLY_BYTES:
             raise ModelError(f"The model's reply passed the limit of {REPLY_BYTES // limits.MIB} MiB.")
         try:
@@ -198,7 +198,7 @@ class Writer:
             raise ModelError(f"The model sent a chunk with an invalid {error.param}.") from None
         if self._first_token_ms is None:
             self._first_token_ms = self._elapsed_ms()
-        self._turn.pass_on(piece)
+        self._turn.pass_on(increment)
         if kept := without_reasoning(delta):
             self._unsaved.append(kept)
             self._has_unsaved.set()

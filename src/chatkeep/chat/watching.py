@@ -7,8 +7,8 @@ import logging
 import time
 from collections.abc import Iterator
 
-from chatkeep.history.events import Mark, read_marks
-from chatkeep.history.keys import KEY_PREFIX, unrevoked_keys
+from chatkeep.history.accounts.keys import KEY_PREFIX, unrevoked_keys
+from chatkeep.history.replies.events import Mark, read_marks
 from chatkeep.model import times
 from chatkeep.model.callers import Grant, Owner
 from chatkeep.model.errors import ChatkeepError, Overloaded, Unauthenticated, Unavailable

@@ -8,7 +8,7 @@ import typer
 
 from chatkeep.cli.options import DEFAULT_DB, AsJson, Db, choose_app, parse_duration, read_store, with_store
 from chatkeep.cli.output import print_json, print_table, short_time
-from chatkeep.history import keys
+from chatkeep.history.accounts import keys
 from chatkeep.model import times
 from chatkeep.model.callers import ALL_SCOPES, DEFAULT_APP, READ_ONLY_SCOPES
 from chatkeep.model.errors import InvalidRequest

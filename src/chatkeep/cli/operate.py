@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from chatkeep.cli.options import DEFAULT_DB, App, Db, User, find_owner, read_store, with_store
-from chatkeep.history.erasure import erase_user
+from chatkeep.history.accounts.erasure import erase_user
 from chatkeep.maintenance.checking import find_problems
 from chatkeep.maintenance.copying import copy_store
 from chatkeep.maintenance.indexing import finish_indexing, forget_index

@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
-from chatkeep.history.users import apps_of_user
+from chatkeep.history.accounts.users import apps_of_user
 from chatkeep.model.callers import DEFAULT_APP, Owner
 from chatkeep.model.errors import InvalidRequest, NotFound
 from chatkeep.storage import Database, open_database

@@ -10,8 +10,8 @@ from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, find_owner, 
 from chatkeep.cli.output import one_line, print_json, print_table, printable, short_time, write_json
 from chatkeep.formats.chat import text_of
 from chatkeep.formats.transcript import ToolLinks, Turn
-from chatkeep.history.listing import list_sessions
-from chatkeep.history.transcripts import open_transcript
+from chatkeep.history.messages.transcripts import open_transcript
+from chatkeep.history.sessions.listing import list_sessions
 from chatkeep.model import limits
 from chatkeep.model.sessions import Session, SessionQuery
 from chatkeep.storage import Database

@@ -8,7 +8,7 @@ import typer
 from chatkeep.api.inputs import parse_query
 from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, find_owner, read_store
 from chatkeep.cli.output import one_line, print_json, short_time
-from chatkeep.history.search import finding
+from chatkeep.history.search.query import run_search
 from chatkeep.model import limits
 from chatkeep.model.search import DEFAULT_HITS, Hit, SearchQuery
 from chatkeep.storage import Database
@@ -36,7 +36,7 @@ def search(
         hits: list[Hit] = []
         while True:
             request.limit = min(limit - len(hits), limits.PAGE_ITEMS)
-            page = await finding.search(store, owner, request)
+            page = await run_search(store, owner, request)
             hits += page.data
             if not page.has_more or len(hits) == limit:
                 return hits

@@ -8,8 +8,8 @@ import typer
 
 from chatkeep.chat.settings import CapParameter
 from chatkeep.cli.options import DEFAULT_DB, Db, parse_duration, with_store
-from chatkeep.history.keys import create_key
-from chatkeep.history.sign_ins import LINK_MINUTES, make_link
+from chatkeep.history.accounts.keys import create_key
+from chatkeep.history.accounts.sign_ins import LINK_MINUTES, make_link
 from chatkeep.model.callers import ALL_SCOPES, DEFAULT_APP
 from chatkeep.server.settings import JwtSettings, Settings
 from chatkeep.storage import Database
@@ -96,7 +96,7 @@ def serve(
     jwt_app: Annotated[str, _option("jwt-app", "NAME", "The app of every JWT, without an app claim.")] = DEFAULT_APP,
 ) -> None:
     """Migrate the store and serve it. A new store gets a first key, which is shown once."""
-    from chatkeep.server import running  # The other commands start faster without the server.
+    from chatkeep.server import process  # The other commands start faster without the server.
 
     jwt = None
     if jwt_jwks_url or jwt_secret or jwt_issuer or jwt_audience or jwt_algorithm or jwt_app_claim:
@@ -131,9 +131,9 @@ def serve(
         max_turns=max_turns,
     )
     # The port is taken first: if that fails, no store is made, and the next start still shows a first key.
-    with running.listen(host, port) as listener:
+    with process.listen(host, port) as listener:
         with_store(db, lambda store: _announce(store, _address(listener)), create=True)
-        if not running.serve(listener, db, settings, workers, log_level):
+        if not process.serve(listener, db, settings, workers, log_level):
             sys.exit(1)
 
 

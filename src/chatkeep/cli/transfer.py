@@ -10,7 +10,7 @@ import typer
 from chatkeep.api.inputs import check_body_size, parse_body
 from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, choose_app, find_owner, read_store, with_store
 from chatkeep.cli.output import one_line, print_json
-from chatkeep.history.importing import import_sessions
+from chatkeep.history.sessions.importing import import_sessions
 from chatkeep.model.callers import DEFAULT_APP, Owner
 from chatkeep.model.names import check_ids
 from chatkeep.model.transfer import ExportFormat, Import, Imported, ImportReport

@@ -14,8 +14,8 @@ from chatkeep.api import context, events, messages, records, replies, search, se
 from chatkeep.client.batches import send_batch
 from chatkeep.client.caller import Caller
 from chatkeep.client.connection import Connection
-from chatkeep.client.counting import context_counted_by
-from chatkeep.client.following import AsyncEvents
+from chatkeep.client.event_stream import AsyncEvents
+from chatkeep.client.local_context import context_counted_by
 from chatkeep.client.replying import AsyncReply
 from chatkeep.client.requests import encode_body, plain
 from chatkeep.client.types import (

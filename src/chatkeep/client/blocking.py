@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from chatkeep.client.asynchronous import AsyncChat, AsyncChatkeep, AsyncUser
 from chatkeep.client.connection import Connection
-from chatkeep.client.following import AsyncEvents
+from chatkeep.client.event_stream import AsyncEvents
 from chatkeep.client.replying import AsyncReply
 from chatkeep.client.types import Event
 from chatkeep.model.callers import DEFAULT_APP

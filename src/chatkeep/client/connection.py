@@ -10,7 +10,7 @@ import weakref
 from collections.abc import AsyncGenerator, Coroutine
 from typing import Any, Protocol, TypeVar
 
-from chatkeep.client.home import HomeLoop, already_closed
+from chatkeep.client.loop_thread import LoopThread, already_closed
 from chatkeep.client.requests import Request
 from chatkeep.model.errors import ConfigurationError, DiskFull, Unavailable
 
@@ -36,7 +36,7 @@ class Transport(Protocol):
 
 
 class _Link:
-    """The part of a connection that its home holds, so that the rest can be collected when it is dropped."""
+    """The part of a connection that its loop thread holds, so that the rest can be collected when it is dropped."""
 
     def __init__(self, location: str, key: str | None, timeout_seconds: float) -> None:
         self.transport: Transport | None = None
@@ -75,49 +75,49 @@ class Connection:
         self._link = _Link(location, _key_for(location, key), timeout_seconds)
         self.retries = retries
         self._starting = threading.Lock()
-        self._home: HomeLoop | None = None
+        self._loop_thread: LoopThread | None = None
         self._is_closed = False
         _CONNECTIONS.add(self)
 
     @property
-    def home(self) -> HomeLoop:
-        if self._home is None:
+    def loop_thread(self) -> LoopThread:
+        if self._loop_thread is None:
             with self._starting:
                 if self._is_closed:
                     raise already_closed()
-                if self._home is None:
-                    self._home = HomeLoop(self._link.close)
-                    self._when_dropped = weakref.finalize(self, self._home.close)
+                if self._loop_thread is None:
+                    self._loop_thread = LoopThread(self._link.close)
+                    self._when_dropped = weakref.finalize(self, self._loop_thread.close)
                     self._when_dropped.atexit = False
-        return self._home
+        return self._loop_thread
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         """Run async code for a sync caller."""
         try:
-            home = self.home
+            loop_thread = self.loop_thread
         except BaseException:
             work.close()
             raise
-        return home.wait_for(work)
+        return loop_thread.wait_for(work)
 
     async def open(self) -> None:
-        await self.home.finish(self._link.open())
+        await self.loop_thread.finish(self._link.open())
 
     async def transport(self) -> Transport:
-        """For work that is at home."""
+        """Only for code that runs on the loop thread."""
         return self._link.transport or await self._link.open()
 
     async def send(self, request: Request) -> bytes:
         transport = self._link.transport
-        if transport and transport.works_on_any_loop and not self.home.is_closing:
-            return await self._send_with_retries(request)  # The trip home would take longer than the work.
-        return await self.home.finish(self._send_with_retries(request))
+        if transport and transport.works_on_any_loop and not self.loop_thread.is_closing:
+            return await self._send_with_retries(request)  # Switching threads would take longer.
+        return await self.loop_thread.finish(self._send_with_retries(request))
 
     def close(self) -> concurrent.futures.Future[None] | None:
         """Begin to close, and return the outcome if there is anything to wait for."""
         with self._starting:
             self._is_closed = True
-        return None if self._home is None else self._home.close()
+        return None if self._loop_thread is None else self._loop_thread.close()
 
     def close_and_wait(self) -> None:
         if closing := self.close():
@@ -126,10 +126,10 @@ class Connection:
     def start_afresh(self) -> None:
         """In a child that was just forked, leave all that is open to the parent."""
         self._starting = threading.Lock()
-        if self._home is not None:
+        if self._loop_thread is not None:
             self._when_dropped.detach()
-            _INHERITED.append((self._home, self._link))
-            self._home, self._link = None, self._link.unopened_copy()
+            _INHERITED.append((self._loop_thread, self._link))
+            self._loop_thread, self._link = None, self._link.unopened_copy()
 
     async def _send_with_retries(self, request: Request) -> bytes:
         transport = await self.transport()
@@ -144,7 +144,7 @@ class Connection:
                 is_unsure = transport.can_lose_answers and method != "GET"
                 return await (_despite_cancellation(sending) if is_unsure else sending)
             except Unavailable as error:
-                if transport.works_on_any_loop and self.home.is_closing:
+                if transport.works_on_any_loop and self.loop_thread.is_closing:
                     raise already_closed() from None
                 pause = retry_pause(error, attempt, self.retries)
             await asyncio.sleep(pause)

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from chatkeep.api.endpoints import AppCall, Call, Stream
+from chatkeep.api.endpoints import AppRequestContext, RequestContext, Stream
 from chatkeep.api.inputs import parse_body, parse_query
 from chatkeep.chat.live import Live
 from chatkeep.chat.settings import ChatSettings
@@ -69,16 +69,18 @@ class EmbeddedTransport:
 
     async def _handle(self, request: Request) -> object:
         endpoint = request.endpoint
-        call: Call | AppCall
+        call: RequestContext | AppRequestContext
         if not isinstance(endpoint.access, Scope):
-            call = AppCall(self._db, request.app)
+            call = AppRequestContext(self._db, request.app)
         elif request.user is None:
             raise BadRequest(
                 'An embedded store has no key to take the user from. Name one: keep.user("alice").', "X-On-Behalf-Of"
             )
         else:
             owner = Owner(request.app, request.user)
-            call = Call(self._db, owner, _GRANT, self._secret, request.idempotency_key, _no_op, self._live, _no_op)
+            call = RequestContext(
+                self._db, owner, _GRANT, self._secret, request.idempotency_key, _no_op, self._live, _no_op
+            )
         arguments: dict[str, Any] = dict(request.path)
         if endpoint.query_type is not None:
             arguments["query"] = parse_query(request.query, endpoint.query_type)

@@ -8,11 +8,11 @@ import msgspec
 from aiohttp import ClientResponse
 from yarl import URL
 
+from chatkeep import sse
 from chatkeep.api.events import HEARTBEAT_SECONDS
 from chatkeep.api.inputs import parse_query
 from chatkeep.api.native import NativeError
 from chatkeep.client.requests import Request, Unreachable, error_from
-from chatkeep.formats import sse
 from chatkeep.model.errors import ChatkeepError, ConfigurationError, LimitExceeded, Unavailable
 from chatkeep.outbound import BrokenExchange, Host, NotConnected
 

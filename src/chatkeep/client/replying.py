@@ -25,28 +25,28 @@ class AsyncReply:
         self._sending = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        await self._caller.connection.home.finish(self._start())
+        await self._caller.connection.loop_thread.finish(self._start())
         return self
 
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
         # After a failure the caller's own exception matters more, and the lease ends the reply anyway.
         with contextlib.suppress(*([ChatkeepError] if failure else [])):
-            await self._caller.connection.home.finish(self._finish("incomplete" if failure else "complete"))
+            await self._caller.connection.loop_thread.finish(self._finish("incomplete" if failure else "complete"))
 
     async def write(self, *deltas: str | Message) -> None:
         """Store text, or Chat Completions deltas. It raises `ReplyEnded` once the reply has been cancelled."""
         if "reply_id" not in self._path:
             raise InvalidRequest("Write to a reply inside its `with` block.")
-        await self._caller.connection.home.finish(
+        await self._caller.connection.loop_thread.finish(
             self._send([{"content": delta} if isinstance(delta, str) else delta for delta in deltas])
         )
 
     async def _start(self) -> None:
         self.id = (await self._caller.ask(replies.start_reply, self._path, body=encode_body(self._fields)))["id"]
         self._path["reply_id"] = self.id
-        home = self._caller.connection.home
+        loop_thread = self._caller.connection.loop_thread
         renewing = _renew(weakref.ref(self), self._fields["lease_seconds"] / 3)
-        self._renewing = home.run_until_closing(renewing)
+        self._renewing = loop_thread.run_until_closing(renewing)
 
     async def _send(self, deltas: list[Message]) -> None:
         async with self._sending:

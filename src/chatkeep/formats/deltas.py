@@ -10,7 +10,7 @@ from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.json_input import parse_value
 from chatkeep.model.replies import CALLS_PER_REPLY, Delta
 
-# Text under these names arrives in pieces. Any other text, such as a signature, arrives whole.
+# Text under these names arrives in fragments. Any other text, such as a signature, arrives whole.
 _JOINED = frozenset(
     {"content", "refusal", "reasoning", "reasoning_content", "name", "arguments", "input", "data", "transcript"}
 )
@@ -42,7 +42,7 @@ class _Delta(Struct):
     tool_call_ids: None = None
 
 
-class _Pieces(list[str]):
+class _Fragments(list[str]):
     """Text that is joined once, at the end."""
 
 
@@ -131,8 +131,8 @@ def _strands(delta: Delta) -> Iterator[tuple[int, int | None, tuple[str, ...], s
 
 def _merge(whole: dict[str, Any], part: dict[str, Any]) -> None:
     for name, value in part.items():
-        kind: Any = _Pieces if isinstance(value, str) and name in _JOINED else type(value)
-        if kind in (_Pieces, list, dict):
+        kind: Any = _Fragments if isinstance(value, str) and name in _JOINED else type(value)
+        if kind in (_Fragments, list, dict):
             if type(whole.get(name)) is not kind:
                 whole[name] = kind()
             if isinstance(value, dict):
@@ -145,6 +145,6 @@ def _merge(whole: dict[str, Any], part: dict[str, Any]) -> None:
 
 def _settled(whole: dict[str, Any]) -> dict[str, Any]:
     return {
-        name: "".join(value) if isinstance(value, _Pieces) else _settled(value) if isinstance(value, dict) else value
+        name: "".join(value) if isinstance(value, _Fragments) else _settled(value) if isinstance(value, dict) else value
         for name, value in whole.items()
     }

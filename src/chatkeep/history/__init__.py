@@ -1,4 +1,4 @@
 """Operations on the store, each written once for both databases.
 
-An operation on user data starts from an `Owner`, and reaches sessions only through `ownership`.
+An operation on user data starts from an `Owner`, and reaches sessions only through `accounts.ownership`.
 """

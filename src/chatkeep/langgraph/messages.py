@@ -1,4 +1,4 @@
-"""One message to its piece. A turn does this for the whole history, so the usual case is kept lean."""
+"""One message to its piece. Each step of a graph does this for the whole history, so the usual case is kept lean."""
 
 import contextlib
 import hashlib

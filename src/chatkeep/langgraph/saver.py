@@ -25,12 +25,12 @@ from chatkeep.client.asynchronous import AsyncChatkeep
 from chatkeep.client.blocking import Chatkeep
 from chatkeep.client.caller import Caller
 from chatkeep.client.requests import encode_body
-from chatkeep.langgraph import moving
+from chatkeep.langgraph import importer
+from chatkeep.langgraph.message_cache import MessageCache
 from chatkeep.langgraph.metadata import is_secret, metadata_to_keep
-from chatkeep.langgraph.packing import Packer, Unpacker
-from chatkeep.langgraph.recall import Recall
 from chatkeep.langgraph.serializer import DataOnlySerializer, hides_text
-from chatkeep.langgraph.threads import Start, Threads
+from chatkeep.langgraph.values import Packer, Unpacker
+from chatkeep.langgraph.writer import Start, ThreadWriter
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.checkpoints import (
     CheckpointHeader,
@@ -74,8 +74,8 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         is_encrypted = hides_text(self.serde)
         self._messages_key = None if is_encrypted else messages_key
         self._keep_configurable = keep_configurable
-        self._threads = Threads(cuts_messages=not is_encrypted)
-        self._recall = Recall()
+        self._threads = ThreadWriter(cuts_messages=not is_encrypted)
+        self._cache = MessageCache()
 
     def for_user(self, user: str) -> Self:
         """This saver for one user, as the calls that take no config need it."""
@@ -204,7 +204,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Remove these runs' checkpoints. Their messages stay in the transcript."""
         caller = self._caller({})
-        for run_id in moving.as_ids(run_ids, "run_ids"):
+        for run_id in importer.as_ids(run_ids, "run_ids"):
             await caller.send(checkpoints.delete_run, {"run_id": run_id})
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
@@ -217,13 +217,13 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
         if strategy not in _KEEP_BY_STRATEGY:
             raise InvalidRequest('strategy is "keep_latest" or "delete".', "strategy")
         caller, query = self._caller({}), {"keep": _KEEP_BY_STRATEGY[strategy]}
-        for thread_id in moving.as_ids(thread_ids, "thread_ids"):
+        for thread_id in importer.as_ids(thread_ids, "thread_ids"):
             with contextlib.suppress(SessionNotFound):
                 await caller.send(checkpoints.prune_checkpoints, {"session_id": thread_id}, query=query)
 
     async def aimport_threads(self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None) -> int:
         """Copy threads from another checkpointer, by default all, with their times. Returns how many."""
-        return await moving.move_threads(moving.Source(source, is_async=True), self, thread_ids)
+        return await importer.move_threads(importer.Source(source, is_async=True), self, thread_ids)
 
     async def put_moved(
         self, config: RunnableConfig, stored: CheckpointTuple, changed_channels: Collection[str]
@@ -283,7 +283,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
 
     def import_threads(self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None) -> int:
         """`aimport_threads`, for a source with sync methods."""
-        return self._wait_for(moving.move_threads(moving.Source(source, is_async=False), self, thread_ids))
+        return self._wait_for(importer.move_threads(importer.Source(source, is_async=False), self, thread_ids))
 
     def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         return self._keep.connection.wait_for(work)
@@ -328,7 +328,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
                 self._messages_key,
                 changes_transcript=self._messages_key in new_versions,
                 needs_parent=not (is_first or is_moved),
-                has_lost_past=is_moved and parent_id is None and moving.has_past(checkpoint, metadata),
+                has_lost_past=is_moved and parent_id is None and importer.has_past(checkpoint, metadata),
             )
             return CheckpointUpdate(checkpoint["id"], namespace, checkpoint=new)
 
@@ -345,7 +345,7 @@ class ChatkeepSaver(BaseCheckpointSaver[str | int | float]):  # type: ignore[typ
     async def _load(self, config: RunnableConfig, **more: object) -> tuple[Loaded, Unpacker] | None:
         caller, thread_id, namespace = self._locate(config)
         query = {"namespace": namespace, "checkpoint_id": config["configurable"].get("checkpoint_id") or None, **more}
-        return await self._recall.load(caller, thread_id, query, self.serde)
+        return await self._cache.load(caller, thread_id, query, self.serde)
 
     def _locate(self, config: RunnableConfig) -> tuple[Caller, str, str]:
         configurable = config["configurable"]

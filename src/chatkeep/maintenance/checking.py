@@ -8,10 +8,10 @@ import msgspec
 
 from chatkeep.formats.drafts import to_draft
 from chatkeep.history.checkpoints.rows import scan, unpack_state, unpack_writes
-from chatkeep.history.rows import ROW_COLUMNS, SessionRow
+from chatkeep.history.messages.tree import decode_entry
 from chatkeep.history.search.checking import check_coverage, check_segments
-from chatkeep.history.summaries import find_summary
-from chatkeep.history.tree import decode_entry
+from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow
+from chatkeep.history.sessions.summaries import find_summary
 from chatkeep.model import limits
 from chatkeep.model.checkpoints import numbers_in
 from chatkeep.model.errors import InvalidRequest

@@ -6,8 +6,8 @@ import logging
 from datetime import timedelta
 from typing import NamedTuple
 
-from chatkeep.history.deletion import Purge, drop_session, finish_purge, let_others_write
-from chatkeep.history.rows import ROW_COLUMNS, WRITE_TIME_SLACK, SessionRow
+from chatkeep.history.sessions.deletion import Purge, drop_session, finish_purge, let_others_write
+from chatkeep.history.sessions.rows import ROW_COLUMNS, WRITE_TIME_SLACK, SessionRow
 from chatkeep.model import times
 from chatkeep.storage import Database, Transaction
 

@@ -8,12 +8,12 @@ import os
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
-from chatkeep.history.batches import BATCH_LIFETIME
-from chatkeep.history.deletion import finish_purge, let_others_write, unfinished_purges
-from chatkeep.history.erasure import finish_erasure, unfinished_erasures
-from chatkeep.history.replies import end_lapsed_replies
-from chatkeep.history.retries import KEY_LIFETIME
-from chatkeep.history.search.changes import drop_leftovers
+from chatkeep.history.accounts.erasure import finish_erasure, unfinished_erasures
+from chatkeep.history.idempotency import KEY_LIFETIME
+from chatkeep.history.messages.batches import BATCH_LIFETIME
+from chatkeep.history.replies.streaming import end_lapsed_replies
+from chatkeep.history.search.invalidation import drop_deleted_terms
+from chatkeep.history.sessions.deletion import finish_purge, let_others_write, unfinished_purges
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.maintenance.retention import Retention, remove_idle_sessions
 from chatkeep.model import times
@@ -69,7 +69,7 @@ async def tidy(db: Database) -> None:
 async def scrub(db: Database) -> bool:
     """Remove what is left of deleted text. False: a reader is in the way."""
     with contextlib.suppress(DiskFull):  # Emptying the log may be what makes room.
-        await drop_leftovers(db)
+        await drop_deleted_terms(db)
     return await db.scrub()
 
 

@@ -128,9 +128,9 @@ def _without_escaped_quotes(data: bytes) -> bytes:
 def depths_along(text: bytes, depth: int, in_string: int = 0) -> tuple[list[int], int]:
     """The depth at each bracket of JSON text that has no escaped quotes, and 1 if it ends inside a string."""
     # Most strings hold no bracket, and dropping their two quotes leaves the rest in or out of strings as it was.
-    pieces = text.translate(_BRACKETS_AS_STEPS, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
-    steps = memoryview(b"".join(pieces[in_string::2])).cast("b")
-    return list(accumulate(steps, initial=depth)), (in_string + len(pieces) - 1) % 2
+    segments = text.translate(_BRACKETS_AS_STEPS, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
+    steps = memoryview(b"".join(segments[in_string::2])).cast("b")
+    return list(accumulate(steps, initial=depth)), (in_string + len(segments) - 1) % 2
 
 
 def _malformed(data: bytes, problem: str) -> MalformedJSON:

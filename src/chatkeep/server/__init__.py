@@ -1,1 +1,1 @@
-"""The HTTP door. It translates requests into operations, and holds no SQL and no ownership logic."""
+"""The HTTP server. It translates requests into operations, and holds no SQL and no ownership logic."""

@@ -1,4 +1,4 @@
-"""One request's hold on the worker: its slot, its turn, and the bytes of its body and its answer."""
+"""What one request holds: its slot, its place in the queue, and the bytes of its body and its answer."""
 
 import asyncio
 import functools
@@ -123,7 +123,7 @@ class Admission:
             account.add_unsent(-set_aside)
 
     async def _hold_body(self, received: int) -> None:
-        """A body that waits for its turn stays with its sender."""
+        """The body is not read until the request is admitted."""
         if self._account is not None and not self._is_uploading:
             uploads, standing = self._service.shares.uploads, self._account.at_uploads
             if not uploads.try_enter(standing):

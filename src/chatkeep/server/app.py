@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -26,15 +26,13 @@ class App:
         for endpoint in all_endpoints():
             by_path.setdefault(endpoint.path, []).append(endpoint)
         self.api_routes = [Route(path, Dispatcher(self.service, endpoints)) for path, endpoints in by_path.items()]
-        # Routes are tried in turn, so a path gets only those that one of its shape could match.
-        self._by_shape: dict[tuple[str, int], list[Route]] = {}
-        for route in self.api_routes:
-            self._by_shape.setdefault(_shape_of(route.path), []).append(route)
-        self._others = Router(redirect_slashes=False, default=Dispatcher(self.service, []), lifespan=self.lifespan)
-        self._entrance: ASGIApp = self._route
+        router = Router(
+            self.api_routes, redirect_slashes=False, default=Dispatcher(self.service, []), lifespan=self.lifespan
+        )
+        self._entrance: ASGIApp = router
         if settings.cors_origins:
             self._entrance = CORSMiddleware(
-                self._route,
+                router,
                 allow_origins=[origin.rstrip("/") for origin in settings.cors_origins],
                 allow_methods=["*"],
                 allow_headers=["*"],
@@ -73,18 +71,6 @@ class App:
                 await self._page(scope, receive, send)
                 return
         await self._entrance(scope, receive, send)
-
-    def _route(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
-        for route in self._by_shape.get(_shape_of(path), ()):
-            if found := route.path_regex.match(path):
-                scope["path_params"] = found.groupdict()
-                return route.app(scope, receive, send)
-        return self._others.app(scope, receive, send)
-
-
-def _shape_of(path: str) -> tuple[str, int]:
-    return path[1:].partition("/")[0], path.count("/")
 
 
 def _as_sent(root_path: str, encoded_path: str) -> str:

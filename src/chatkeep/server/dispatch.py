@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Send
 from starlette.types import Scope as AsgiScope
 
-from chatkeep.api.endpoints import Access, Api, AppCall, Call, Endpoint, Stream
+from chatkeep.api.endpoints import Access, Api, AppRequestContext, Endpoint, RequestContext, Stream
 from chatkeep.api.inputs import parse_body, parse_query
 from chatkeep.model.errors import (
     ChatkeepError,
@@ -76,7 +76,7 @@ class Dispatcher:
         admission.take_slot()
         # The caller is checked first, so a stranger cannot make the server read a body.
         call = await self._authorize(endpoint, headers)
-        if isinstance(call, Call):
+        if isinstance(call, RequestContext):
             admission.identify(call.owner)
         arguments: dict[str, Any] = {
             name: decode_path_value(value, name) for name, value in scope["path_params"].items()
@@ -96,7 +96,7 @@ class Dispatcher:
 
         return await admission.run(handle, only_reads=endpoint.only_reads)
 
-    async def _authorize(self, endpoint: Endpoint, headers: Headers) -> Call | AppCall | Service:
+    async def _authorize(self, endpoint: Endpoint, headers: Headers) -> RequestContext | AppRequestContext | Service:
         access = endpoint.access
         credential = delegation.bearer_credential(headers)
         db, credentials, _, live = await self._service.store()
@@ -104,13 +104,15 @@ class Dispatcher:
         if isinstance(access, Access):
             grant.require_service_key()
             delegation.named_apps(grant, headers)
-            return AppCall(db, delegation.chosen_app(grant, headers)) if access is Access.APP else self._service
+            return (
+                AppRequestContext(db, delegation.chosen_app(grant, headers)) if access is Access.APP else self._service
+            )
         owner = grant.owner(delegation.chosen_app(grant, headers), delegation.chosen_user(grant, headers))
         if access not in grant.scopes and endpoint.instead not in grant.scopes:
             owner.require(access)
         for scope in endpoint.also:
             owner.require(scope)
-        return Call(
+        return RequestContext(
             db, owner, grant, credential, headers.first("idempotency-key"), credentials.forget, live, headers.first
         )
 

@@ -6,7 +6,7 @@ from starlette.responses import HTMLResponse, Response
 
 from chatkeep.api import checkpoints, completions, conversations
 from chatkeep.api.endpoints import Access, Api, Endpoint
-from chatkeep.server import operating
+from chatkeep.server import health
 from chatkeep.server.dialects import agent, chat_history, chat_sessions, thread_history  # noqa: F401
 from chatkeep.server.http.responses import JSON, encode
 
@@ -23,7 +23,7 @@ APIS = (
     chat_sessions.api,
     conversations.api,
     completions.api,
-    operating.api,
+    health.api,
 )
 
 _PREFIXES = sorted(((prefix, api) for api in APIS for prefix in api.prefixes), key=lambda pair: -len(pair[0]))
@@ -38,13 +38,13 @@ def api_of_path(path: str) -> Api:
     return next(api for prefix, api in _PREFIXES if not prefix or f"{path}/".startswith(f"{prefix}/"))
 
 
-@operating.api.route("GET", "/openapi.json", access=Access.PUBLIC, returns=JSON)
+@health.api.route("GET", "/openapi.json", access=Access.PUBLIC, returns=JSON)
 async def get_openapi(service: Service) -> bytes:
     """Get the OpenAPI document."""
     return _encoded_document()
 
 
-@operating.api.route("GET", "/docs", access=Access.PUBLIC, returns="text/html")
+@health.api.route("GET", "/docs", access=Access.PUBLIC, returns="text/html")
 async def get_docs(service: Service) -> Response:
     """Get the API reference as a page."""
     policy = "default-src 'none'; style-src 'unsafe-inline'"

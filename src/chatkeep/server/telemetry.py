@@ -3,13 +3,10 @@
 Neither holds message text, keys, or anything else that a caller chose: a request is named by its route.
 """
 
-import asyncio
-import contextlib
 import logging
 import os
 import re
 import traceback
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -24,8 +21,6 @@ METRICS_MEDIA_TYPE = prometheus_client.CONTENT_TYPE_LATEST
 
 log = logging.getLogger("chatkeep")
 
-_STANDARD_ERROR = 2
-_LINES_PER_WRITE = 12  # Within 4 KiB, which a pipe takes in one piece, so that workers' lines never mix.
 _BUCKETS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
@@ -37,13 +32,8 @@ class JsonFormatter(logging.Formatter):
         fields = getattr(record, "fields", {})
         if record.exc_info and (error := record.exc_info[1]):
             fields = fields | describe_failure(error)
-        return _to_json(record.levelno, event.strip(), fields).decode()
-
-
-def _to_json(level: int, event: str, fields: dict[str, Any]) -> bytes:
-    return msgspec.json.encode(
-        {"time": times.now(), "level": logging.getLevelName(level).lower(), "event": event} | fields
-    )
+        line = {"time": times.now(), "level": record.levelname.lower(), "event": event.strip()}
+        return msgspec.json.encode(line | fields).decode()
 
 
 def describe_failure(error: BaseException) -> dict[str, Any]:
@@ -67,30 +57,6 @@ def logging_config(level: str) -> dict[str, Any]:
     }
 
 
-def _log_request(level: int, fields: dict[str, Any]) -> None:
-    log.log(level, "request", extra={"fields": fields})
-
-
-class RequestLines:
-    """For a process whose logging is `logging_config`'s: the same lines, for a fraction of what `logging` takes."""
-
-    def __init__(self) -> None:
-        self._lines: list[bytes] = []
-
-    def add(self, level: int, fields: dict[str, Any]) -> None:
-        self._lines.append(_to_json(level, "request", fields))
-        if len(self._lines) == _LINES_PER_WRITE:
-            self._write()
-        elif len(self._lines) == 1:
-            asyncio.get_running_loop().call_soon(self._write)
-
-    def _write(self) -> None:
-        lines, self._lines = self._lines, []
-        if lines:
-            with contextlib.suppress(OSError):  # As with `logging`, a log that fails stops no request.
-                os.write(_STANDARD_ERROR, b"\n".join([*lines, b""]))
-
-
 class Telemetry:
     def __init__(self) -> None:
         self._registry = prometheus_client.CollectorRegistry()
@@ -102,7 +68,6 @@ class Telemetry:
             buckets=_BUCKETS_SECONDS,
             registry=self._registry,
         )
-        self.log_request: Callable[[int, dict[str, Any]], None] = _log_request
         self._series: dict[tuple[str, str, int], prometheus_client.Histogram] = {}
 
     def record(self, request_id: str, method: str, route: str, status: int, seconds: float, error: str | None) -> None:
@@ -117,7 +82,7 @@ class Telemetry:
             fields["ms"] = round(seconds * 1000, 2)
             if error is not None:
                 fields["error"] = error
-            self.log_request(level, fields)
+            log.log(level, "request", extra={"fields": fields})
 
     def metrics(self) -> bytes:
         if SHARED_METRICS_FOLDER not in os.environ:

@@ -69,7 +69,7 @@ class Shares:
         self.uploads = Turnstile(alone=4, in_company=2, in_all=limits.LARGEST_INTEGER)
         self.unsent_bytes = 0
         self._accounts: WeakValueDictionary[tuple[str, str], Account] = WeakValueDictionary()
-        # These keep an account until any rest that it owes is over.
+        # These keep an account until its pause is over.
         self._recent: dict[tuple[str, str], Account] = {}
         self._earlier = self._recent
         self._recent_until = 0.0
@@ -91,7 +91,7 @@ class Shares:
         return account
 
     def has_light_user_besides(self, account: Account) -> bool:
-        """Only their sake makes anyone rest. Users who are all busy take turns, and leave nothing idle."""
+        """Busy users are paused only while such a user is active. Otherwise they alternate at full speed."""
         now = time.monotonic()
         for other, seen_at in self._light:
             if other is not account and other is not None and now - seen_at < _COMPANY_SECONDS and other.is_light(now):

@@ -1,4 +1,4 @@
-"""Waiting for a turn."""
+"""Waiting to be admitted."""
 
 import asyncio
 import math
@@ -12,13 +12,13 @@ from chatkeep.model.errors import Overloaded, RateLimited
 
 MOST_WAIT_SECONDS = 10.0
 
-_ALLOWANCE_SECONDS = 1.0  # Less rest than this is not enforced, so occasional long work never waits.
+_ALLOWANCE_SECONDS = 1.0  # A shorter pause than this is not enforced, so occasional long work never waits.
 _TICK_SECONDS = 0.02
 _AT_ONCE_IN_COMPANY = 2
 
 
 class _Waiter(NamedTuple):
-    turn: asyncio.Future[None]
+    admission: asyncio.Future[None]
     since: float
     is_patient: bool
     needs_room: bool
@@ -42,7 +42,7 @@ class Standing:
 
 
 class Turnstile:
-    """Users take turns, and each user's work keeps its order."""
+    """Users are served round-robin, and each user's work keeps its order."""
 
     def __init__(self, *, alone: int, in_company: int, in_all: int) -> None:
         """How many may be inside: of one user while no light user is about, of one user otherwise, and of all."""
@@ -71,9 +71,9 @@ class Turnstile:
             self._call_one(standing)
         self._keep_ticking()
         try:
-            await waiter.turn
+            await waiter.admission
         except asyncio.CancelledError:
-            if not waiter.turn.cancelled() and waiter.turn.exception() is None:
+            if not waiter.admission.cancelled() and waiter.admission.exception() is None:
                 self.leave(standing)
             raise
 
@@ -104,12 +104,12 @@ class Turnstile:
     def _call_one(self, standing: Standing) -> bool:
         has_room = standing.has_room()
         waiter = next(
-            (one for one in standing.waiting if (has_room or not one.needs_room) and not one.turn.done()), None
+            (one for one in standing.waiting if (has_room or not one.needs_room) and not one.admission.done()), None
         )
         if waiter is None or not self._let_in(standing):
             return False
         standing.waiting.remove(waiter)
-        waiter.turn.set_result(None)
+        waiter.admission.set_result(None)
         del self._queue[standing]
         if standing.waiting:
             self._queue[standing] = None
@@ -128,11 +128,11 @@ class Turnstile:
             for waiter in standing.waiting:
                 if waiter.since > too_early:
                     break
-                if not waiter.is_patient and not waiter.turn.done():
+                if not waiter.is_patient and not waiter.admission.done():
                     is_others_doing = self._free <= 0 and not standing.running
                     standing.is_stuck = standing.entered_at < waiter.since and not is_others_doing
-                    waiter.turn.set_exception(_busy() if is_others_doing else _over_share(standing))
-            standing.waiting = deque(waiter for waiter in standing.waiting if not waiter.turn.done())
+                    waiter.admission.set_exception(_busy() if is_others_doing else _over_share(standing))
+            standing.waiting = deque(waiter for waiter in standing.waiting if not waiter.admission.done())
             if not standing.waiting:
                 del self._queue[standing]
         self._keep_ticking()

@@ -1,4 +1,4 @@
-"""One piece of a user's work: what it has cost, and the turns that it holds."""
+"""One request or task of a user: what it has cost, and the slots that it holds."""
 
 import asyncio
 import contextvars
@@ -149,14 +149,14 @@ async def run(action: Callable[[], Awaitable[T]], *, needs_room: bool = True) ->
 
 
 def on_account(account: Account) -> contextvars.Context:
-    """A context for a task whose long steps should take their turn as a user's do."""
+    """A context for a task whose long steps should queue as a user's do."""
     context = contextvars.Context()
     context.run(CURRENT.set, Work(account))
     return context
 
 
 def step_aside() -> None:
-    """Give up the request's turn, before a wait that costs the server nothing."""
+    """Give up the request's slot, before a wait that costs the server nothing."""
     if work := current():
         work.end()
 
@@ -168,7 +168,7 @@ async def take_lane() -> None:
 
 
 async def pause() -> None:
-    """Between the steps of long work, outside any transaction, rest if that is owed."""
+    """Between the steps of long work, outside any transaction, pause if the user is over their share."""
     if work := current():
         await work.pause()
 

@@ -108,7 +108,7 @@ class Database(ABC):
 
     @abstractmethod
     async def change_schema(self, operation: Write[T]) -> T:
-        """A long write that takes turns with every other process's, and may drop a table to build it anew."""
+        """A long write that excludes every other process's, and may drop a table to build it anew."""
 
     async def build_index(self, index: Index) -> None:  # noqa: B027 (only for `builds_indexes_concurrently`)
         """Build it while others write, unless it is there already or another process is at it."""
@@ -127,7 +127,7 @@ class Database(ABC):
 
     @abstractmethod
     async def lock_store(self, tx: Transaction) -> None:
-        """Take turns with every other process that changes the schema or fills the store."""
+        """Lock out every other process that changes the schema or fills the store."""
 
     @abstractmethod
     async def columns_of(self, tx: Transaction, table: str) -> dict[str, str]:

@@ -13,8 +13,8 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from msgspec.structs import replace
 
 from chatkeep.history.checkpoints.exporting import state_pages
-from chatkeep.history.exporting import metric_pages, tree_pages
-from chatkeep.history.tree import decode_entries
+from chatkeep.history.messages.tree import decode_entries
+from chatkeep.history.sessions.exporting import metric_pages, tree_pages
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import ArchivedCheckpoint, ArchivedPiece
 from chatkeep.model.context import Summary
@@ -25,8 +25,8 @@ from chatkeep.sharing import in_thread
 from chatkeep.storage import Database
 from chatkeep.transfer.files import Failure
 from chatkeep.transfer.graph_values import readable
+from chatkeep.transfer.json_reader import read_lines, too_large
 from chatkeep.transfer.parts import Cutter, Part
-from chatkeep.transfer.records import read_lines, too_large
 
 VERSION = 2  # Version 1 had no summaries, pieces, checkpoints or private metadata.
 OPENING = b'{"chatkeep":{"version":%d}}\n' % VERSION

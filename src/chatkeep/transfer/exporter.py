@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
-from chatkeep.history.exporting import number_of, session_numbers
-from chatkeep.history.pacing import Pace
+from chatkeep.history.sessions.exporting import number_of, session_numbers
+from chatkeep.history.time_slices import Pace
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import Conflict, SessionNotFound
@@ -48,8 +48,8 @@ async def export(db: Database, owner: Owner, session_id: str | None, format_name
             await pace.rest_if_due()
             start: int | None = len(ready)
             try:
-                async for piece in chosen.write_session(db, owner, number):
-                    ready += piece
+                async for segment in chosen.write_session(db, owner, number):
+                    ready += segment
                     if len(ready) > _CHUNK_BYTES:
                         yield bytes(ready)
                         ready, start = bytearray(), None

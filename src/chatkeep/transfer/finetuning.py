@@ -8,10 +8,10 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 
 from chatkeep.formats.chat import answered_call_id, as_function, without_thinking
 from chatkeep.formats.transcript import Turn, join_parallel_calls, parse_turns
-from chatkeep.history.transcripts import PACED_PAGE, open_transcript
+from chatkeep.history.messages.transcripts import PACED_PAGE, open_transcript
 from chatkeep.model.callers import Owner
 from chatkeep.storage import Database
-from chatkeep.transfer.tree import TOOL_KEYS, encode
+from chatkeep.transfer.conversation import TOOL_KEYS, encode
 
 
 class _Extras(Struct):

@@ -10,9 +10,9 @@ from chatkeep.model.errors import LimitExceeded
 from chatkeep.model.names import check_ids
 from chatkeep.model.transfer import Imported, ImportReport, Outcome
 from chatkeep.sharing import in_thread
+from chatkeep.transfer.file_reader import FileReader, Skipped
 from chatkeep.transfer.files import Failure, Inputs, Upload
 from chatkeep.transfer.parts import BATCH_BYTES, BATCH_ITEMS, BATCH_SESSIONS, Part
-from chatkeep.transfer.reading import FileReader, Skipped
 
 _MOST_FAILURES_IN_A_ROW = 10_000
 _MOST_FAILURES_LISTED = 20_000

@@ -7,8 +7,8 @@ import msgspec
 
 from chatkeep.formats.chat import Content, text_of, without_thinking
 from chatkeep.formats.transcript import ToolLinks, Turn
-from chatkeep.history.pacing import Pace
-from chatkeep.history.transcripts import PACED_PAGE, open_transcript
+from chatkeep.history.messages.transcripts import PACED_PAGE, open_transcript
+from chatkeep.history.time_slices import Pace
 from chatkeep.model.callers import Owner
 from chatkeep.storage import Database
 

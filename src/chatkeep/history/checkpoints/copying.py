@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from chatkeep.history.checkpoints.rows import find_thread, save_thread
-from chatkeep.history.chunks import settle_copied_reply
-from chatkeep.history.rows import SessionRow
-from chatkeep.history.sessions import insert_session, make_session_once
+from chatkeep.history.replies.chunks import settle_copied_reply
+from chatkeep.history.sessions.lifecycle import insert_session, make_session_once
+from chatkeep.history.sessions.rows import SessionRow
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import ThreadCopy
 from chatkeep.model.sessions import Session

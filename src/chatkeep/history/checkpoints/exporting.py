@@ -8,11 +8,11 @@ from operator import itemgetter
 import msgspec
 from msgspec import UNSET
 
-from chatkeep.history.checkpoints.pieces import PIECE_JSON
+from chatkeep.history.checkpoints.message_versions import PIECE_JSON
 from chatkeep.history.checkpoints.rows import IN_NAMESPACE, Budget, Thread, find_thread, unpack_state, writes_of
-from chatkeep.history.pacing import ENTRIES_PER_TURN, give_way
-from chatkeep.history.rows import LONG_WORK_BYTES
-from chatkeep.history.tree import last_living
+from chatkeep.history.messages.tree import last_living
+from chatkeep.history.sessions.rows import LONG_WORK_BYTES
+from chatkeep.history.time_slices import ENTRIES_PER_SLICE, give_way
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import ArchivedCheckpoint, ArchivedPiece, Piece, Value
@@ -80,7 +80,7 @@ def _pages(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
     start = size = 0
     for end, row in enumerate(rows, 1):
         size += row[0] or 0
-        if end == len(rows) or end - start == ENTRIES_PER_TURN or size > LONG_WORK_BYTES:
+        if end == len(rows) or end - start == ENTRIES_PER_SLICE or size > LONG_WORK_BYTES:
             yield rows[start:end]
             start, size = end, 0
 

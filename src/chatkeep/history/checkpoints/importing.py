@@ -10,9 +10,9 @@ from operator import attrgetter
 import msgspec
 from msgspec import UNSET
 
-from chatkeep.history.checkpoints.pieces import digest_of
+from chatkeep.history.checkpoints.message_versions import digest_of
 from chatkeep.history.checkpoints.rows import Thread, pack_state, pack_writes, save_thread
-from chatkeep.history.tree import decode_entry, last_living, prepare_to_walk, select_by_id
+from chatkeep.history.messages.tree import decode_entry, last_living, prepare_to_walk, select_by_id
 from chatkeep.model.checkpoints import FIRST_OTHER_NUMBER, ArchivedCheckpoint, ArchivedPiece, Piece, numbers_in
 from chatkeep.storage import Row, Transaction
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from chatkeep.history.checkpoints.pieces import load_pieces
+from chatkeep.history.accounts.ownership import OWNER_ID, find_session
+from chatkeep.history.checkpoints.message_versions import load_pieces
 from chatkeep.history.checkpoints.rows import (
     IN_NAMESPACE,
     Budget,
@@ -17,7 +18,6 @@ from chatkeep.history.checkpoints.rows import (
     values_in,
     writes_of,
 )
-from chatkeep.history.ownership import OWNER_ID, find_session
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import (

@@ -6,7 +6,8 @@ rests on is only hidden, and goes once nothing rests on it.
 
 import functools
 
-from chatkeep.history.checkpoints.pieces import unused_among
+from chatkeep.history.accounts.ownership import OWNER_ID
+from chatkeep.history.checkpoints.message_versions import unused_among
 from chatkeep.history.checkpoints.rows import (
     IN_NAMESPACE,
     Thread,
@@ -21,9 +22,8 @@ from chatkeep.history.checkpoints.rows import (
     unpack_writes,
     values_in,
 )
-from chatkeep.history.ownership import OWNER_ID
-from chatkeep.history.retries import change_once
-from chatkeep.history.rows import SessionRow, note_write
+from chatkeep.history.idempotency import change_once
+from chatkeep.history.sessions.rows import SessionRow, note_write
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import Pruning, State, Value
 from chatkeep.model.errors import SessionNotFound

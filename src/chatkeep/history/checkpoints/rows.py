@@ -8,9 +8,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from chatkeep.history.checkpoints.deflating import deflate, inflate
-from chatkeep.history.ownership import find_session_with
-from chatkeep.history.rows import BRANCH_COLUMNS, SessionRow, branch_of, save_columns
+from chatkeep.history.accounts.ownership import find_session_with
+from chatkeep.history.checkpoints.compression import deflate, inflate
+from chatkeep.history.sessions.rows import BRANCH_COLUMNS, SessionRow, branch_of, save_columns
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import FIRST_OTHER_NUMBER, Epoch, State, Value, Write

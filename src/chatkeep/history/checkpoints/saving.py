@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from chatkeep.history.checkpoints.following import Parent, follow
-from chatkeep.history.checkpoints.pieces import renumber, store_pieces
+from chatkeep.history.checkpoints.message_versions import renumber, store_pieces
 from chatkeep.history.checkpoints.rows import (
     IN_NAMESPACE,
     Thread,
@@ -15,9 +14,10 @@ from chatkeep.history.checkpoints.rows import (
     unpack_state,
     unpack_writes,
 )
-from chatkeep.history.retries import Receipt, write_once
-from chatkeep.history.rows import branch_of, note_write
-from chatkeep.history.sessions import lock_or_create_session
+from chatkeep.history.checkpoints.transcript_sync import Parent, sync_transcript
+from chatkeep.history.idempotency import Receipt, write_once
+from chatkeep.history.sessions.lifecycle import lock_or_create_session
+from chatkeep.history.sessions.rows import branch_of, note_write
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import CheckpointUpdate, Epoch, NewCheckpoint, Numbered, State, Write
 from chatkeep.model.errors import Gone, SessionNotFound, StalePieces
@@ -102,7 +102,9 @@ async def _save_checkpoint(
     if parent is None and new.parent_id is not None and new.needs_parent:
         raise _gone()
     if not update.namespace:  # A subgraph's messages reach the transcript when the graph takes them.
-        await follow(tx, thread, new, state, Parent(parent[0], parent[1], unpack_state(parent[2])) if parent else None)
+        await sync_transcript(
+            tx, thread, new, state, Parent(parent[0], parent[1], unpack_state(parent[2])) if parent else None
+        )
         thread.synced = update.checkpoint_id
     await tx.apply(
         "INSERT INTO checkpoints (owner, session, namespace, id, parent_id, run_id, tip_seq, is_hidden, state) "

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from chatkeep.history.rows import POSITIONS_PER_SESSION
-from chatkeep.history.search.changes import TITLE_IN_BACKLOG
+from chatkeep.history.search.invalidation import TITLE_IN_BACKLOG
+from chatkeep.history.sessions.rows import POSITIONS_PER_SESSION
 
 # Spelt as in the index `sessions_with_backlog`, or SQLite would not use it.
 HAS_BACKLOG = f"(indexed_seq < last_seq OR title_segment = {TITLE_IN_BACKLOG})"

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from chatkeep.history.pacing import Pace
-from chatkeep.history.rows import POSITIONS_PER_SESSION, SessionRow
-from chatkeep.history.search.changes import State
 from chatkeep.history.search.documents import read_documents
+from chatkeep.history.search.invalidation import State
 from chatkeep.history.search.segments import SEGMENT_COLUMNS, Builder, Segment, read_keys
+from chatkeep.history.sessions.rows import POSITIONS_PER_SESSION, SessionRow
+from chatkeep.history.time_slices import Pace
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.storage import Database, Transaction
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
-from chatkeep.formats.searchable import read_searchable
-from chatkeep.history.pacing import Pace
-from chatkeep.history.rows import LONG_WORK_BYTES, POSITIONS_PER_SESSION
+from chatkeep.history.search.searchable import read_searchable
+from chatkeep.history.sessions.rows import LONG_WORK_BYTES, POSITIONS_PER_SESSION
+from chatkeep.history.time_slices import Pace
 from chatkeep.model import limits
 from chatkeep.sharing import in_thread
 from chatkeep.storage import Database, Row, Transaction

@@ -11,11 +11,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from chatkeep.formats.matching import Lookup
-from chatkeep.formats.words import terms_in_slices
-from chatkeep.history.pacing import Pace
-from chatkeep.history.search.changes import State
 from chatkeep.history.search.documents import Document, Key
+from chatkeep.history.search.invalidation import State
+from chatkeep.history.search.matching import Lookup
+from chatkeep.history.search.words import terms_in_slices
+from chatkeep.history.time_slices import Pace
 from chatkeep.model import limits
 from chatkeep.storage import Database, Transaction
 

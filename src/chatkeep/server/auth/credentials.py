@@ -2,7 +2,7 @@
 
 import time
 
-from chatkeep.history.keys import KEY_PREFIX, verify_key
+from chatkeep.history.accounts.keys import KEY_PREFIX, verify_key
 from chatkeep.model import times
 from chatkeep.model.callers import Grant
 from chatkeep.model.errors import Unauthenticated

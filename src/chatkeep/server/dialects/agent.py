@@ -7,11 +7,11 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from chatkeep.api.endpoints import Call, Stream
+from chatkeep.api.endpoints import RequestContext, Stream
 from chatkeep.chat.questions import read_prompt
 from chatkeep.chat.reasoning import reasoning_of
 from chatkeep.chat.turn import Turn
-from chatkeep.history.turns import reset_session
+from chatkeep.history.replies.turns import reset_session
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import BadRequest, ChatkeepError, InvalidRequest
 from chatkeep.model.names import Id, check_id, check_ids
@@ -47,7 +47,7 @@ class AgentMessage(AgentSession):
     errors=(409, 410, 501, 502, 504),
     example={"message": "Find me a train", "session_id": "trip"},
 )
-async def agent_chat(call: Call, ontology_id: str, body: AgentMessage) -> Stream:
+async def agent_chat(call: RequestContext, ontology_id: str, body: AgentMessage) -> Stream:
     """Continue a session with a model, creating it in this project if need be."""
     settings = call.live.settings
     model = settings.choose_model(body.model)
@@ -72,7 +72,7 @@ async def agent_chat(call: Call, ontology_id: str, body: AgentMessage) -> Stream
     example={"session_id": "trip"},
     body_is_optional=True,
 )
-async def agent_reset(call: Call, ontology_id: str, body: AgentSession) -> Envelope[None]:
+async def agent_reset(call: RequestContext, ontology_id: str, body: AgentSession) -> Envelope[None]:
     """Empty a session's history."""
     check_id(ontology_id, "ontology_id")
     await reset_session(call.db, call.owner, body.chosen_id, call.idempotency_key)
@@ -82,16 +82,16 @@ async def agent_reset(call: Call, ontology_id: str, body: AgentSession) -> Envel
 async def _lines(turn: Turn, project: str) -> AsyncGenerator[bytes]:
     yield _line("metadata", project_id=project, model=turn.model, context_loaded=turn.entry.seq > 2)
     try:
-        async for pieces in turn.pieces():
+        async for increments in turn.increments():
             texts = (
                 (kind, text)
-                for delta, _ in pieces
+                for delta, _ in increments
                 for kind, text in (
                     ("reasoning", reasoning_of(delta)),
                     ("content", delta.get("content") or delta.get("refusal")),
                 )
             )
-            yield b"".join(_line(kind, chunk=text) for kind, text in texts if text) if pieces else b"\n"
+            yield b"".join(_line(kind, chunk=text) for kind, text in texts if text) if increments else b"\n"
     except ChatkeepError as error:
         yield _line("error", status="error", message=error.message)
     else:

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from chatkeep.api.endpoints import Api, Call
+from chatkeep.api.endpoints import Api, RequestContext
 from chatkeep.formats.chat import Content, without_thinking
 from chatkeep.formats.transcript import PLAIN_ROLES, FunctionToolCall, PlainRole, ToolLinks, parse_to_relay
-from chatkeep.history import deletion, listing, sessions
-from chatkeep.history.transcripts import Transcript, open_transcript
+from chatkeep.history.messages.transcripts import Transcript, open_transcript
+from chatkeep.history.sessions import deletion, lifecycle, listing
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError, MissingField
 from chatkeep.model.names import check_ids
@@ -76,7 +76,7 @@ api = Api("Chat History", ("/chat-history", "/agent", "/api/v1"), ErrorEnvelope,
 
 
 @api.route("GET", *_SESSIONS, access=Scope.READ)
-async def list_history(call: Call, query: HistoryQuery) -> Envelope[list[HistorySummary]]:
+async def list_history(call: RequestContext, query: HistoryQuery) -> Envelope[list[HistorySummary]]:
     """List sessions, latest message first."""
     project = query.ontology_id or query.project_id or None
     check_ids(ontology_id=project)
@@ -89,7 +89,7 @@ async def list_history(call: Call, query: HistoryQuery) -> Envelope[list[History
 
 
 @api.route("GET", *_SESSION, access=Scope.READ, returns=Envelope[HistorySession], errors=(404,))
-async def load_history(call: Call, session_id: str) -> Response:
+async def load_history(call: RequestContext, session_id: str) -> Response:
     """Get a session with all of its messages."""
     transcript = await open_transcript(call.db, call.owner, session_id)
     session = transcript.session
@@ -100,14 +100,14 @@ async def load_history(call: Call, session_id: str) -> Response:
 
 
 @api.route("PATCH", *_SESSION, access=Scope.RENAME, errors=(404,), example={"title": "Oslo in May"})
-async def rename_history(call: Call, session_id: str, body: Rename) -> Envelope[None]:
+async def rename_history(call: RequestContext, session_id: str, body: Rename) -> Envelope[None]:
     """Rename a session."""
-    await sessions.update_session(call.db, call.owner, session_id, body.as_changes(), call.idempotency_key)
+    await lifecycle.update_session(call.db, call.owner, session_id, body.as_changes(), call.idempotency_key)
     return Envelope("success", "Session renamed", None)
 
 
 @api.route("DELETE", *_SESSION, access=Scope.DELETE, errors=(404,))
-async def delete_history(call: Call, session_id: str) -> Envelope[None]:
+async def delete_history(call: RequestContext, session_id: str) -> Envelope[None]:
     """Delete a session."""
     await deletion.delete_session(call.db, call.owner, session_id, call.idempotency_key)
     return Envelope("success", "Session deleted", None)

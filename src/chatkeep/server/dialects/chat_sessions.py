@@ -10,11 +10,11 @@ from typing import Annotated, Any, cast
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from chatkeep.api.endpoints import Api, Call
+from chatkeep.api.endpoints import Api, RequestContext
 from chatkeep.formats.chat import text_of
 from chatkeep.formats.transcript import PLAIN_ROLES, PlainRole, Turn, parse_to_relay
-from chatkeep.history import deletion, digests, records, sessions
-from chatkeep.history.transcripts import open_transcript, take_turns
+from chatkeep.history.messages.transcripts import open_transcript, take_turns
+from chatkeep.history.sessions import deletion, lifecycle, metrics, session_previews
 from chatkeep.model import limits
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import (
@@ -132,22 +132,22 @@ api = Api("Chat Sessions", ("/api",), Failure, explain)
 
 
 @api.route("GET", "/api/chat-sessions", access=Scope.READ, returns=ChatSessions)
-async def list_chats(call: Call, query: ChatSessionsQuery) -> Response:
+async def list_chats(call: RequestContext, query: ChatSessionsQuery) -> Response:
     """List sessions, latest created first. With neither `page` nor `limit`, list them all."""
     if query.page is None and query.limit is None:
-        batches = (_chats(batch) async for batch in digests.all_digests(call.db, call.owner))
+        batches = (_chats(batch) async for batch in session_previews.all_previews(call.db, call.owner))
         return await list_response(ChatSessions(True, cast(Any, ITEMS)), batches)
     page = max(_integer(query.page) or 1, 1)
     limit = _integer(query.limit)
     if limit is None or not 1 <= limit <= _MOST_SESSIONS:
         limit = _DEFAULT_SESSIONS
-    found, total = await digests.page_of_digests(call.db, call.owner, (page - 1) * limit, limit)
+    found, total = await session_previews.page_of_previews(call.db, call.owner, (page - 1) * limit, limit)
     envelope = ChatSessions(True, cast(Any, ITEMS), total, page, limit, page * limit < total)
     return await list_response(envelope, (_chats(batch) async for batch in found))
 
 
 @api.route("GET", "/api/chat/messages/{session_id}", access=Scope.READ, returns=ChatLines)
-async def list_chat_messages(call: Call, session_id: str, query: ChatMessagesQuery) -> Response:
+async def list_chat_messages(call: RequestContext, session_id: str, query: ChatMessagesQuery) -> Response:
     """List a session's messages, oldest first."""
     number, mission_id = _session_number(session_id), query.mission_id
 
@@ -167,7 +167,7 @@ async def list_chat_messages(call: Call, session_id: str, query: ChatMessagesQue
 
 
 @api.route("GET", "/api/chat/{session_id}/copy", access=Scope.READ, returns=Copied, errors=(404,))
-async def copy_chat(call: Call, session_id: str) -> Response:
+async def copy_chat(call: RequestContext, session_id: str) -> Response:
     """Get a session's first user message, and all of its metrics."""
     number = _session_number(session_id)
     window = take_turns(call.db, call.owner, number, 1, lambda turns: [t for t in turns if t.message.role == "user"])
@@ -179,16 +179,16 @@ async def copy_chat(call: Call, session_id: str) -> Response:
 
 
 @api.route("PUT", "/api/chat/{session_id}/rename", access=Scope.RENAME, example={"title": "Oslo in May"})
-async def rename_chat(call: Call, session_id: str, body: Rename) -> Renamed:
+async def rename_chat(call: RequestContext, session_id: str, body: Rename) -> Renamed:
     """Rename a session."""
-    session = await sessions.update_session(
+    session = await lifecycle.update_session(
         call.db, call.owner, _session_number(session_id), body.as_changes(), call.idempotency_key
     )
     return Renamed(True, "Session renamed successfully", session.title)
 
 
 @api.route("DELETE", "/api/chat/{session_id}", access=Scope.DELETE)
-async def delete_chat(call: Call, session_id: str) -> Confirmation:
+async def delete_chat(call: RequestContext, session_id: str) -> Confirmation:
     """Delete a session with its messages, metrics and diagram."""
     await deletion.delete_session(call.db, call.owner, _session_number(session_id), call.idempotency_key)
     return Confirmation(True, "Chat session deleted successfully")
@@ -215,7 +215,7 @@ def _http_day(day: str) -> str:
     return format_datetime(datetime.fromisoformat(day))[:16]
 
 
-def _chats(batch: Iterable[digests.Digest]) -> list[ChatSession]:
+def _chats(batch: Iterable[session_previews.SessionPreview]) -> list[ChatSession]:
     return [
         ChatSession(
             one.number,
@@ -246,10 +246,10 @@ def _lines(turns: list[Turn]) -> list[ChatLine]:
     ]
 
 
-async def _copied_metrics(call: Call, number: int) -> AsyncIterator[list[CopiedMetric]]:
+async def _copied_metrics(call: RequestContext, number: int) -> AsyncIterator[list[CopiedMetric]]:
     query = PageQuery()
     while True:
-        page = await records.list_metrics(call.db, call.owner, number, query)
+        page = await metrics.list_metrics(call.db, call.owner, number, query)
         yield [CopiedMetric(metric.type, metric.data) for metric in page.data]
         if not page.has_more:
             return

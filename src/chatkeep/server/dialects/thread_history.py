@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, cast
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from chatkeep.api.endpoints import Api, Call
+from chatkeep.api.endpoints import Api, RequestContext
 from chatkeep.formats.chat import text_of
 from chatkeep.formats.transcript import FunctionToolCall, ToolLinks, parse_to_relay
-from chatkeep.history.transcripts import Transcript, open_transcript
+from chatkeep.history.messages.transcripts import Transcript, open_transcript
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError, MalformedJSON, MissingField, SessionNotFound, WrongType
 from chatkeep.model.json_input import RawObject
@@ -81,7 +81,7 @@ api = Api("Thread history", ("/history",), DetailError, explain)
 
 
 @api.route("POST", "/history", access=Scope.READ, returns=Thread, example={"thread_id": "trip"})
-async def get_thread(call: Call, body: ThreadRequest) -> Response:
+async def get_thread(call: RequestContext, body: ThreadRequest) -> Response:
     """Get a thread's messages. An unknown thread has none."""
     try:
         transcript = await open_transcript(call.db, call.owner, body.thread_id)

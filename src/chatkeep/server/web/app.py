@@ -14,8 +14,8 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Send
 from starlette.types import Scope as AsgiScope
 
-from chatkeep.api.endpoints import Call
-from chatkeep.history.sign_ins import verify_cookie
+from chatkeep.api.endpoints import RequestContext
+from chatkeep.history.accounts.sign_ins import verify_cookie
 from chatkeep.model import limits
 from chatkeep.model.callers import Grant, Owner, Scope
 from chatkeep.model.errors import Forbidden, MethodNotAllowed, NotFound, TooLarge, Unauthenticated
@@ -25,7 +25,7 @@ from chatkeep.server.dispatch import as_reportable
 from chatkeep.server.http.requests import Headers, decode_path_value
 from chatkeep.server.service import Service
 from chatkeep.server.web import PREFIX, actions, chatting, searching, signing_in, transfers, views  # noqa: F401 (they fill ROUTES)
-from chatkeep.server.web.visits import COOKIE, CSRF_HEADER, ROUTES, VISITOR_COOKIE, Needs, PageRoute, Visit, route
+from chatkeep.server.web.routing import COOKIE, CSRF_HEADER, ROUTES, VISITOR_COOKIE, Needs, PageRoute, Visit, route
 
 _FORM_BYTES = 16 * limits.KIB
 _SCRIPT_FORM_BYTES = limits.MIB
@@ -127,7 +127,7 @@ class _Door:
         if owner is None or visit.grant is None:
             return visit.redirect("choose")
         owner.require(found.access)
-        visit.call = Call(
+        visit.call = RequestContext(
             visit.db, owner, visit.grant, visit.secret, None, credentials.forget, live, request.headers.get
         )
         handle = functools.partial(found.handler, visit, visit.call, **values)

@@ -9,12 +9,12 @@ from starlette.responses import Response
 
 from chatkeep.api import events, messages, replies
 from chatkeep.api.completions import CompletionRequest, create_completion
-from chatkeep.api.endpoints import Call, Stream
+from chatkeep.api.endpoints import RequestContext, Stream
 from chatkeep.api.sessions import get_session
 from chatkeep.chat.turn import HOW_TO_GO_ON
-from chatkeep.history import browsing
-from chatkeep.history.sign_ins import verify_cookie
-from chatkeep.history.tree import decode_entry
+from chatkeep.history.accounts.sign_ins import verify_cookie
+from chatkeep.history.messages import browsing
+from chatkeep.history.messages.tree import decode_entry
 from chatkeep.model.callers import Scope
 from chatkeep.model.entries import Append
 from chatkeep.model.errors import ChatkeepError, InvalidRequest, Unauthenticated
@@ -24,7 +24,7 @@ from chatkeep.model.replies import Cancel, EventQuery
 from chatkeep.model.transfer import JSON_LINES
 from chatkeep.server.http.responses import encode
 from chatkeep.server.http.streams import StreamResponse
-from chatkeep.server.web.visits import Visit, json_line, route
+from chatkeep.server.web.routing import Visit, json_line, route
 
 # An error of a turn ends with this advice to callers of the API, once their messages are stored.
 _ADVICE = f" {HOW_TO_GO_ON}"
@@ -36,7 +36,7 @@ class _Question(Struct, forbid_unknown_fields=True):
 
 
 @route("GET", "/sessions/{session_id}/events", Scope.READ)
-async def follow_session(visit: Visit, call: Call, session_id: str) -> Response:
+async def follow_session(visit: Visit, call: RequestContext, session_id: str) -> Response:
     stream = await events.follow_session(call, session_id, visit.parse(EventQuery, "after", "follow"))
 
     async def while_signed_in() -> AsyncGenerator[bytes]:
@@ -51,7 +51,7 @@ async def follow_session(visit: Visit, call: Call, session_id: str) -> Response:
 
 
 @route("POST", "/chat", Scope.CHAT)
-async def start_chat(visit: Visit, call: Call) -> Response:
+async def start_chat(visit: Visit, call: RequestContext) -> Response:
     question = parse_strings(visit.form, _Question)
     if question.text is None:
         raise InvalidRequest("A new chat needs a message.", "text")
@@ -59,18 +59,18 @@ async def start_chat(visit: Visit, call: Call) -> Response:
 
 
 @route("POST", "/sessions/{session_id}/chat", Scope.CHAT)
-async def continue_chat(visit: Visit, call: Call, session_id: str) -> Response:
+async def continue_chat(visit: Visit, call: RequestContext, session_id: str) -> Response:
     await get_session(call, session_id)  # Or the turn would make a deleted session anew.
     return await _answer(visit, call, session_id, parse_strings(visit.form, _Question))
 
 
 @route("POST", "/sessions/{session_id}/stop", Scope.CHAT)
-async def stop_reply(visit: Visit, call: Call, session_id: str) -> Response:
+async def stop_reply(visit: Visit, call: RequestContext, session_id: str) -> Response:
     await replies.cancel_reply(call, session_id, parse_strings(visit.form, Cancel))
     return Response(status_code=204)
 
 
-async def _answer(visit: Visit, call: Call, session_id: str, question: _Question) -> Response:
+async def _answer(visit: Visit, call: RequestContext, session_id: str, question: _Question) -> Response:
     call.live.settings.choose_model(None)  # Without a model, not even an edit is stored.
     new = [] if question.text is None else [{"role": "user", "content": question.text}]
     if question.replaces is not None:
@@ -86,7 +86,9 @@ async def _answer(visit: Visit, call: Call, session_id: str, question: _Question
     return StreamResponse(await Stream.begin(JSON_LINES, _outcome(in_session, request, address, question)))
 
 
-async def _outcome(call: Call, request: CompletionRequest, address: str, question: _Question) -> AsyncGenerator[bytes]:
+async def _outcome(
+    call: RequestContext, request: CompletionRequest, address: str, question: _Question
+) -> AsyncGenerator[bytes]:
     """Say where the question is stored, and then what went wrong, if anything. The reply itself comes as events."""
     try:
         stream = await create_completion(call, request)

@@ -45,15 +45,17 @@ _SCANNERS = {
 
 
 def code_block(code: str, language: str) -> Markup:
-    pieces, end = [], 0
+    fragments, end = [], 0
     scanner = _SCANNERS.get(language.lower())
     for found in scanner.finditer(code) if scanner else ():
-        pieces.append(f'{escape(code[end : found.start()])}<span class="{found.lastgroup}">{escape(found[0])}</span>')
+        fragments.append(
+            f'{escape(code[end : found.start()])}<span class="{found.lastgroup}">{escape(found[0])}</span>'
+        )
         end = found.end()
     return Markup(
         '<div class="code"><div class="bar"><span>{}</span><button type="button" data-copy>Copy</button></div>'
         '<pre tabindex="0"><code>{}{}</code></pre></div>'
-    ).format(language[:30], Markup("".join(pieces)), code[end:])
+    ).format(language[:30], Markup("".join(fragments)), code[end:])
 
 
 def image(url: str) -> Markup:
@@ -105,8 +107,8 @@ class Typesetter:
     def prose(self, text: str) -> Markup:
         images: list[str] = []
         if len(text) > _SHOWN_CHARACTERS:  # Often only because of the images in it.
-            pieces = _MARKDOWN_IMAGE.split(text, 20)
-            text, images = "".join(pieces[::2]), pieces[1::2]
+            fragments = _MARKDOWN_IMAGE.split(text, 20)
+            text, images = "".join(fragments[::2]), fragments[1::2]
         text, note = self._cut(text)
         lines = text.splitlines()
         cells = len(lines) * max((line.count("|") for line in lines), default=0)

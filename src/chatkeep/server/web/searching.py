@@ -1,18 +1,18 @@
-"""Search, as a piece of the sidebar."""
+"""Search, as a fragment of the sidebar."""
 
 from markupsafe import Markup, escape
 from starlette.responses import Response
 
-from chatkeep.api.endpoints import Call
+from chatkeep.api.endpoints import RequestContext
 from chatkeep.api.search import search
-from chatkeep.history.browsing import opening_words
+from chatkeep.history.messages.browsing import opening_words
 from chatkeep.model.callers import Scope
 from chatkeep.model.search import Hit, SearchQuery
-from chatkeep.server.web.visits import Visit, route
+from chatkeep.server.web.routing import Visit, route
 
 
 @route("GET", "/search", Scope.READ)
-async def show_hits(visit: Visit, call: Call) -> Response:
+async def show_hits(visit: Visit, call: RequestContext) -> Response:
     query = visit.parse(SearchQuery, "q", "project", "cursor")
     page = await search(call, query)
     untitled = await opening_words(call.db, call.owner, [hit.session_id for hit in page.data])
@@ -21,10 +21,10 @@ async def show_hits(visit: Visit, call: Call) -> Response:
 
 
 def _marked(hit: Hit) -> Markup:
-    pieces, done = [], 0
+    fragments, done = [], 0
     for match in hit.matches:
-        pieces.append(
+        fragments.append(
             Markup("{}<mark>{}</mark>").format(hit.snippet[done : match.start], hit.snippet[match.start : match.end])
         )
         done = match.end
-    return Markup().join([*pieces, escape(hit.snippet[done:])])
+    return Markup().join([*fragments, escape(hit.snippet[done:])])

@@ -2,12 +2,12 @@
 
 from starlette.responses import Response
 
-from chatkeep.api.endpoints import AppCall
+from chatkeep.api.endpoints import AppRequestContext
 from chatkeep.api.users import list_users
-from chatkeep.history import sign_ins
-from chatkeep.history.users import UserQuery
+from chatkeep.history.accounts import sign_ins
+from chatkeep.history.accounts.users import UserQuery
 from chatkeep.model.errors import Forbidden, Unauthenticated
-from chatkeep.server.web.visits import COOKIE, VISITOR_COOKIE, Needs, Visit, route
+from chatkeep.server.web.routing import COOKIE, VISITOR_COOKIE, Needs, Visit, route
 
 
 @route("GET", "/sign-in", Needs.NOTHING)
@@ -50,5 +50,5 @@ async def choose_owner(visit: Visit) -> Response:
         raise Forbidden("This key does not reach that app.")
     users = None
     if visit.grant.kind == "service":
-        users = await list_users(AppCall(visit.db, app), UserQuery(cursor=visit.query.get("cursor")))
+        users = await list_users(AppRequestContext(visit.db, app), UserQuery(cursor=visit.query.get("cursor")))
     return await visit.render("choose.html", app=app, users=users)

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from chatkeep.formats.chat import ChatMessage, Content, answered_call_id, as_function, text_of
 from chatkeep.formats.transcript import check_as_chat
-from chatkeep.history.browsing import Window
+from chatkeep.history.messages.browsing import Window
 from chatkeep.model.entries import Entry
 from chatkeep.server.web.markup import Typesetter, image
 

@@ -12,17 +12,17 @@ from starlette.responses import Response
 
 from chatkeep import sharing
 from chatkeep.api import transfer
-from chatkeep.api.endpoints import Call, Stream
+from chatkeep.api.endpoints import RequestContext, Stream
 from chatkeep.api.inputs import check_body_size, parse_body
-from chatkeep.history.sign_ins import verify_cookie
-from chatkeep.history.users import find_owner_id
+from chatkeep.history.accounts.sign_ins import verify_cookie
+from chatkeep.history.accounts.users import find_owner_id
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner, Scope
 from chatkeep.model.errors import BadRequest, ChatkeepError, Overloaded, RateLimited, RequestTimeout, TooLarge
 from chatkeep.model.transfer import JSON_LINES, ExportQuery, Import, Imported
 from chatkeep.server.http.responses import download_response
 from chatkeep.server.http.streams import StreamResponse
-from chatkeep.server.web.visits import Visit, json_line, route
+from chatkeep.server.web.routing import Visit, json_line, route
 from chatkeep.transfer.files import Upload
 from chatkeep.transfer.importer import import_paths
 
@@ -35,12 +35,12 @@ _importing: set[Owner] = set()
 
 
 @route("GET", "/sessions/{session_id}/export", Scope.READ)
-async def export_session(visit: Visit, call: Call, session_id: str) -> Response:
+async def export_session(visit: Visit, call: RequestContext, session_id: str) -> Response:
     return download_response(await transfer.export_session(call, session_id, visit.parse(ExportQuery, "format")))
 
 
 @route("POST", "/import", Scope.APPEND)
-async def import_upload(visit: Visit, call: Call) -> Response:
+async def import_upload(visit: Visit, call: RequestContext) -> Response:
     """The body is the file. The answer is lines of progress, and then the report."""
     headers = visit.request.headers
     if not visit.has_upload:
@@ -50,7 +50,7 @@ async def import_upload(visit: Visit, call: Call) -> Response:
     return StreamResponse(await Stream.begin(JSON_LINES, _import(visit, call)))
 
 
-async def _import(visit: Visit, call: Call) -> AsyncGenerator[bytes]:
+async def _import(visit: Visit, call: RequestContext) -> AsyncGenerator[bytes]:
     share = 0.0
     if await find_owner_id(call.db, call.owner) is not None:
         call.owner = replace(call.owner, may_be_new=False)

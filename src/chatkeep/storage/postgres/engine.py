@@ -23,7 +23,7 @@ from chatkeep.storage.database import (
     disk_full,
 )
 from chatkeep.storage.postgres.connecting import DRIVER_FAULTS, Server, inspect_server, open_connection, settings_for
-from chatkeep.storage.postgres.grouping import PATIENCE_MILLISECONDS, Groups
+from chatkeep.storage.postgres.group_commit import PATIENCE_MILLISECONDS, Groups
 from chatkeep.storage.postgres.pool import Pool
 from chatkeep.storage.postgres.transaction import PostgresTransaction
 from chatkeep.storage.postgres.url import Target, parse_url
@@ -80,7 +80,7 @@ class PostgresDatabase(Database):
 
     @contextlib.asynccontextmanager
     async def _transaction(self, begin: str | None) -> AsyncIterator[PostgresTransaction]:
-        connection = heir = None
+        connection = next_waiter = None
         work = sharing.current()
         account = work and work.account
         try:
@@ -95,8 +95,10 @@ class PostgresDatabase(Database):
                     await tx.flush()
                     # Beginning the next transaction here saves it a round trip.
                     # But a pooler would never get its backend back.
-                    heir = None if self._is_pooled else self._pool.next_waiter(account)
-                    await connection.execute(f"COMMIT; {heir.begin}" if heir and heir.begin else "COMMIT")
+                    next_waiter = None if self._is_pooled else self._pool.next_waiter(account)
+                    await connection.execute(
+                        f"COMMIT; {next_waiter.begin}" if next_waiter and next_waiter.begin else "COMMIT"
+                    )
         except BaseException as error:
             if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
                 self._pool.retire_all()  # After a failover they all lead to the old primary.
@@ -107,7 +109,7 @@ class PostgresDatabase(Database):
             raise
         finally:
             if connection is not None:
-                self._pool.give_back(connection, account, heir)
+                self._pool.give_back(connection, account, next_waiter)
 
     def reading(self) -> contextlib.AbstractAsyncContextManager[Transaction]:
         return self._transaction(self._begin_read)
@@ -165,8 +167,8 @@ class PostgresDatabase(Database):
         # It cannot be built inside a transaction, so a second connection holds the lock.
         async with self._transaction(self._begin_write) as tx:
             tx.expect_long_work()
-            [(is_our_turn,)] = await tx.fetch("SELECT pg_try_advisory_xact_lock($1)", _INDEX_LOCK)
-            if not is_our_turn or await tx.fetch(is_built, index.name):
+            [(is_locked,)] = await tx.fetch("SELECT pg_try_advisory_xact_lock($1)", _INDEX_LOCK)
+            if not is_locked or await tx.fetch(is_built, index.name):
                 return
             [(schema,)] = await tx.fetch("SELECT quote_ident(current_schema())")
             await tx.execute("SELECT")  # Lets go of the last query's snapshot, which the build would wait for.

@@ -16,7 +16,7 @@ from chatkeep.storage.database import store_closed
 _LONGEST_IDLE_SECONDS = 300  # After which a firewall may have dropped it without a word.
 
 
-class Loan(NamedTuple):
+class Checkout(NamedTuple):
     connection: Any  # None: there is room for a new one.
     has_begun: bool = False
 
@@ -24,7 +24,7 @@ class Loan(NamedTuple):
 class Waiter(NamedTuple):
     begin: str | None  # The statement that it will run first.
     borrower: object
-    loan: asyncio.Future[Loan]
+    checkout: asyncio.Future[Checkout]
 
 
 class Pool:
@@ -40,56 +40,56 @@ class Pool:
         self._is_closed = False
         self._all_back = asyncio.Event()
 
-    async def take(self, begin: str | None, borrower: object = None) -> Loan:
+    async def take(self, begin: str | None, borrower: object = None) -> Checkout:
         """Work that is no one user's has no `borrower`."""
         if self._is_closed:
             raise store_closed()
         if self._lent < self._size and self._is_within_share(borrower):
             self._count(borrower, 1)
-            loan = Loan(self._take_idle())
+            checkout = Checkout(self._take_idle())
         else:
             waiter = Waiter(begin, borrower, asyncio.get_running_loop().create_future())
             self._waiters.append(waiter)
             try:
-                loan = await waiter.loan
+                checkout = await waiter.checkout
             except asyncio.CancelledError:
-                if waiter.loan.done() and not waiter.loan.cancelled():
-                    self.give_back(waiter.loan.result().connection, borrower)
+                if waiter.checkout.done() and not waiter.checkout.cancelled():
+                    self.give_back(waiter.checkout.result().connection, borrower)
                 raise
-        if loan.connection is not None and not loan.connection.is_closed():
-            return loan
+        if checkout.connection is not None and not checkout.connection.is_closed():
+            return checkout
         try:
             self._current.add(connection := await self._connect())
-            return Loan(connection)
+            return Checkout(connection)
         except BaseException:
             self.give_back(None, borrower)
             raise
 
     def next_waiter(self, giver: object = None) -> Waiter | None:
         """Whoever takes a waiter from the queue passes it to `give_back`."""
-        while self._waiters and self._waiters[0].loan.done():
+        while self._waiters and self._waiters[0].checkout.done():
             self._waiters.popleft()
         for at, waiter in enumerate(self._waiters):
-            if self._is_within_share(waiter.borrower, giver) and not waiter.loan.done():
+            if self._is_within_share(waiter.borrower, giver) and not waiter.checkout.done():
                 del self._waiters[at]
                 return waiter
         return None
 
-    def give_back(self, connection: Any, giver: object = None, heir: Waiter | None = None) -> None:
-        """A transaction that is open on the connection was begun for `heir`."""
+    def give_back(self, connection: Any, giver: object = None, next_waiter: Waiter | None = None) -> None:
+        """A transaction that is open on the connection was begun for `next_waiter`."""
         if connection is not None and (connection.is_closed() or connection not in self._current):
             connection.terminate()
             connection = None
         has_begun = connection is not None and connection.is_in_transaction()
-        if heir is None or heir.loan.done():
+        if next_waiter is None or next_waiter.checkout.done():
             if has_begun:
                 connection.terminate()
                 connection, has_begun = None, False
-            heir = self.next_waiter(giver)
+            next_waiter = self.next_waiter(giver)
         self._count(giver, -1)
-        if heir is not None:
-            self._count(heir.borrower, 1)
-            heir.loan.set_result(Loan(connection, has_begun))
+        if next_waiter is not None:
+            self._count(next_waiter.borrower, 1)
+            next_waiter.checkout.set_result(Checkout(connection, has_begun))
             return
         if connection is not None:
             self._idle.append((connection, time.monotonic()))

@@ -101,9 +101,9 @@ def _as_one_statement(*statements: tuple[str, int]) -> str:
     """Each comes with the number of its parameters."""
     parts, taken = [], 0
     for sql, count in statements:
-        pieces = PARAMETER.split(sql)
-        pieces[1::2] = [f"${int(number) + taken}" for number in pieces[1::2]]
-        parts.append("".join(pieces))
+        segments = PARAMETER.split(sql)
+        segments[1::2] = [f"${int(number) + taken}" for number in segments[1::2]]
+        parts.append("".join(segments))
         taken += count
     earlier = ", ".join(f"part{at} AS ({part})" for at, part in enumerate(parts[:-1]))
     return f"WITH {earlier} {parts[-1]}" if earlier else parts[-1]

@@ -23,7 +23,7 @@ _CONNECTED: _Range = (0x40000002, 510)  # In the database file. All others are i
 _INDEX_IN_USE: _Range = (128, 1)
 _WRITING: _Range = (120, 1)
 _FIRST_READ_MARK: _Range = (123, 1)  # A checkpoint needs it to copy pages into the database file.
-_TURN_AND_WRITING: _Range = (119, 2)  # SQLite does not use byte 119, so Chatkeep's writers take turns on it.
+_QUEUE_AND_WRITING: _Range = (119, 2)  # SQLite does not use byte 119, so Chatkeep's writers queue on it.
 _FLOCK = struct.Struct("hhqqi4x")
 
 _open: dict[tuple[int, int], "_LinuxLocks"] = {}
@@ -33,7 +33,7 @@ _opening = threading.Lock()
 class StoreLocks:
     """Where there are no such locks, SQLite's own have to do."""
 
-    def take_turn(self) -> bool:
+    def lock_writing(self) -> bool:
         """Before a write or a checkpoint. False: another is under way."""
         return True
 
@@ -41,7 +41,7 @@ class StoreLocks:
         """Once SQLite has its write lock. False: it has lost it already."""
         return True
 
-    def end_turn(self) -> None:
+    def unlock_writing(self) -> None:
         pass
 
     def hold_snapshot(self) -> None:
@@ -60,7 +60,7 @@ class _LinuxLocks(StoreLocks):
 
     def __init__(self, path: Path) -> None:
         self._users = self._snapshots = 0
-        self._turn = threading.Lock()
+        self._writing = threading.Lock()
         self._counting = threading.Lock()
         self._index_path = Path(f"{path}-shm")
         self._index = self._open_index()
@@ -79,12 +79,12 @@ class _LinuxLocks(StoreLocks):
             self._lock_connection(fcntl.F_RDLCK)
         self._users += 1
 
-    def take_turn(self) -> bool:
-        if not self._turn.acquire(blocking=False):
+    def lock_writing(self) -> bool:
+        if not self._writing.acquire(blocking=False):
             return False
         # Asking for SQLite's byte as well shows a write by another copy of SQLite in this process.
-        if not _lock(self._index, fcntl.F_OFD_SETLK, fcntl.F_WRLCK, _TURN_AND_WRITING):
-            self._turn.release()
+        if not _lock(self._index, fcntl.F_OFD_SETLK, fcntl.F_WRLCK, _QUEUE_AND_WRITING):
+            self._writing.release()
             return False
         return _lock(self._index, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _WRITING)
 
@@ -92,9 +92,9 @@ class _LinuxLocks(StoreLocks):
         # Our lock can only stand beside SQLite's if both are shared. A shared lock keeps other writers out too.
         return all(_lock(self._index, kind, fcntl.F_RDLCK, _WRITING) for kind in (fcntl.F_SETLK, fcntl.F_OFD_SETLK))
 
-    def end_turn(self) -> None:
-        _lock(self._index, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _TURN_AND_WRITING)
-        self._turn.release()
+    def unlock_writing(self) -> None:
+        _lock(self._index, fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _QUEUE_AND_WRITING)
+        self._writing.release()
 
     def hold_snapshot(self) -> None:
         with self._counting:

@@ -36,7 +36,7 @@ _CHECKPOINT_WAIT_MILLISECONDS = 50
 
 @types.coroutine
 def _move_to_thread() -> Generator[None, None, None]:
-    """The rest of this turn runs on the writer's thread."""
+    """The rest of this commit runs on the writer's thread."""
     yield
 
 
@@ -45,33 +45,33 @@ class WriteConnection(Connection):
         super().__init__(path)
         self.raw.set_busy_timeout(0)  # SQLite would sleep on a caller's loop.
         self.locks = StoreLocks()
-        self._has_turn = False
+        self._is_locked = False
 
-    def take_turn(self) -> None:
-        self._has_turn = self.locks.take_turn()
-        if not self._has_turn:
+    def lock_writing(self) -> None:
+        self._is_locked = self.locks.lock_writing()
+        if not self._is_locked:
             raise store_locked()
 
     def begin(self) -> None:
-        self.take_turn()
+        self.lock_writing()
         self.run("BEGIN IMMEDIATE")
         if not self.locks.hold_write_lock():
             raise store_locked()
 
     def commit(self) -> None:
         self.run("COMMIT")
-        self.end_turn()
+        self.unlock_writing()
 
     def roll_back(self) -> None:
         try:
             super().roll_back()
         finally:
-            self.end_turn()
+            self.unlock_writing()
 
-    def end_turn(self) -> None:
-        if self._has_turn:
-            self._has_turn = False
-            self.locks.end_turn()
+    def unlock_writing(self) -> None:
+        if self._is_locked:
+            self._is_locked = False
+            self.locks.unlock_writing()
 
     async def in_thread(self, work: Callable[..., T], *args: Any) -> T:
         await _move_to_thread()
@@ -110,13 +110,13 @@ class Writer:
     def __init__(self, connection: WriteConnection) -> None:
         self._connection = connection
         self._waiting: deque[_Job] = deque()
-        self._turn = threading.Lock()
+        self._committing = threading.Lock()
         self._last_size = 0
         self._expects_refusals = False  # Only then does each write get a savepoint, which copies the pages it changes.
         self._is_closed = False
         self._passed_on: SimpleQueue[Coroutine[None, None, None] | None] = SimpleQueue()
         self.dedicated_loop: asyncio.AbstractEventLoop | None = None  # It may block on a flush, which saves a hop.
-        threading.Thread(target=self._finish_turns, name="chatkeep-writer", daemon=True).start()
+        threading.Thread(target=self._finish_commits, name="chatkeep-writer", daemon=True).start()
 
     async def write(self, operation: Write[T], kind: type[_Job] = _Job) -> T:
         """A caller that is cancelled waits until the write has landed or never will."""
@@ -173,18 +173,18 @@ class Writer:
         await self.write(lambda _: self._connection.in_thread(self._close), _Chore)
 
     def _lead(self, loop: asyncio.AbstractEventLoop) -> None:
-        if self._waiting and self._turn.acquire(blocking=False):
-            turn = self._take_turn(loop)
-            if _advance(turn):
-                self._passed_on.put(turn)
+        if self._waiting and self._committing.acquire(blocking=False):
+            commit = self._commit_waiting(loop)
+            if _advance(commit):
+                self._passed_on.put(commit)
 
-    def _finish_turns(self) -> None:
-        while turn := self._passed_on.get():
-            while _advance(turn):
+    def _finish_commits(self) -> None:
+        while commit := self._passed_on.get():
+            while _advance(commit):
                 pass
-            del turn
+            del commit
 
-    async def _take_turn(self, leader: asyncio.AbstractEventLoop) -> None:
+    async def _commit_waiting(self, leader: asyncio.AbstractEventLoop) -> None:
         group: list[_Job] = []
         try:
             group = self._next_group(leader is self.dedicated_loop)
@@ -197,7 +197,7 @@ class Writer:
             if not isinstance(error, Exception):  # Ctrl-C
                 raise
         finally:
-            self._turn.release()
+            self._committing.release()
             self._wake_callers(group)
 
     def _next_group(self, blocks_loop: bool) -> list[_Job]:
@@ -308,7 +308,7 @@ class Writer:
 
     def _checkpoint(self) -> bool:
         raw = self._connection.raw
-        self._connection.take_turn()
+        self._connection.lock_writing()
         raw.set_busy_timeout(_CHECKPOINT_WAIT_MILLISECONDS)
         try:
             raw.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
@@ -318,7 +318,7 @@ class Writer:
             raise self._connection.explain(error) from error
         finally:
             raw.set_busy_timeout(0)
-            self._connection.end_turn()
+            self._connection.unlock_writing()
         return True
 
     def _close(self) -> None:
@@ -334,12 +334,12 @@ def _answer(jobs: list[_Job]) -> None:
             job.waiter.set_result(None)
 
 
-def _advance(turn: Coroutine[None, None, None]) -> bool:
-    """Run a turn until it asks for the writer's thread. False: it has ended."""
+def _advance(commit: Coroutine[None, None, None]) -> bool:
+    """Run a commit until it asks for the writer's thread. False: it has ended."""
     try:
-        awaited: object = turn.send(None)
+        awaited: object = commit.send(None)
         while awaited is not None:
-            awaited = turn.throw(RuntimeError("A write may await nothing but its own transaction."))
+            awaited = commit.throw(RuntimeError("A write may await nothing but its own transaction."))
     except StopIteration:
         return False
     return True

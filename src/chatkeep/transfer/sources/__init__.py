@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from chatkeep.transfer.conversation import Conversation, Json
 from chatkeep.transfer.sources import chatgpt, claude, langchain, librechat, openai, openwebui, sharegpt
-from chatkeep.transfer.tree import Conversation, Json
 
 Reader = Callable[[Json], Conversation]
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 from chatkeep.model.errors import InvalidRequest
-from chatkeep.transfer.tree import (
+from chatkeep.transfer.conversation import (
     Conversation,
     Json,
+    MessageBuilder,
     Node,
-    Turns,
     as_id,
     as_object,
     as_text,
@@ -61,19 +61,19 @@ def _messages(message: Json, metadata: Json) -> list[Json]:
         return []
     role = role_of(author.get("role"), _ROLES, "author.role")
     kind, text = as_text(content.get("content_type")), _text(content)
-    turns = Turns("system" if kind.endswith("_editable_context") else role)
+    builder = MessageBuilder("system" if kind.endswith("_editable_context") else role)
     if role == "tool":
-        turns.result(text, name=author.get("name"))
+        builder.result(text, name=author.get("name"))
     elif kind in _THINKING:
-        turns.thinking(text)
+        builder.thinking(text)
     elif role == "assistant" and message.get("recipient") not in (None, "", "all"):
-        turns.call(message["recipient"], text)
+        builder.call(message["recipient"], text)
     else:
-        turns.text(text)
+        builder.text(text)
         for upload in objects_at(metadata, "attachments"):
             if not as_text(upload.get("mime_type")).startswith("image/"):  # Those are among the parts.
-                turns.attachment(upload.get("name"))
-    return turns.done()
+                builder.attachment(upload.get("name"))
+    return builder.done()
 
 
 def _text(content: Json) -> str:

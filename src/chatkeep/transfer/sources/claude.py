@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from chatkeep.model.errors import InvalidRequest
-from chatkeep.transfer.tree import (
+from chatkeep.transfer.conversation import (
     Conversation,
     Json,
+    MessageBuilder,
     Node,
-    Turns,
     as_id,
     as_text,
     first_of,
@@ -48,7 +48,7 @@ def read(record: Json) -> Conversation:
 
 def _messages(message: Json) -> list[Json]:
     role = role_of(first_of(message, "sender", "role"), _ROLES, "sender")
-    turns = Turns(role)
+    builder = MessageBuilder(role)
     if isinstance(message.get("content"), str):
         blocks = [{"type": "text", "text": message["content"]}]
     else:
@@ -59,24 +59,24 @@ def _messages(message: Json) -> list[Json]:
     for block in blocks:
         match block.get("type"):
             case "thinking":
-                turns.thinking(first_of(block, "thinking", "text"))
+                builder.thinking(first_of(block, "thinking", "text"))
             case "tool_use":
-                turns.call(block.get("name"), block.get("input"), block.get("id"))
+                builder.call(block.get("name"), block.get("input"), block.get("id"))
             case "tool_result":
-                turns.result(_result_text(block.get("content")), block.get("tool_use_id"), block.get("name"))
+                builder.result(_result_text(block.get("content")), block.get("tool_use_id"), block.get("name"))
             case _ if role == "assistant":
-                pieces = _INLINE_THINKING.split(as_text(block.get("text")))
-                for index, piece in enumerate(pieces):
-                    (turns.thinking if index % 2 else turns.text)(piece)
+                segments = _INLINE_THINKING.split(as_text(block.get("text")))
+                for index, segment in enumerate(segments):
+                    (builder.thinking if index % 2 else builder.text)(segment)
             case _:
-                turns.text(block.get("text"))
+                builder.text(block.get("text"))
     attachments = objects_at(message, "attachments")
     for attachment in attachments:
-        turns.attachment(attachment.get("file_name"), attachment.get("extracted_content"))
+        builder.attachment(attachment.get("file_name"), attachment.get("extracted_content"))
     for file in objects_at(message, "files") or objects_at(message, "files_v2"):
         if all(file.get("file_name") != attachment.get("file_name") for attachment in attachments):
-            turns.attachment(file.get("file_name"))
-    return turns.done()
+            builder.attachment(file.get("file_name"))
+    return builder.done()
 
 
 def _result_text(content: Any) -> Any:

@@ -1,7 +1,6 @@
 """LangChain messages, as `messages_to_dict`, `dumpd` or a message's own `model_dump` writes them."""
 
-from chatkeep.transfer.sources import openai
-from chatkeep.transfer.tree import (
+from chatkeep.transfer.conversation import (
     Conversation,
     Json,
     Node,
@@ -11,6 +10,7 @@ from chatkeep.transfer.tree import (
     role_of,
     tool_call,
 )
+from chatkeep.transfer.sources import openai
 
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "function", "chat": ""}
 _CALL_PARTS = ("tool_use", "tool_call", "function_call")  # They repeat `tool_calls`.

@@ -3,11 +3,11 @@
 from typing import Any
 
 from chatkeep.model.errors import InvalidRequest
-from chatkeep.transfer.tree import (
+from chatkeep.transfer.conversation import (
     Conversation,
     Json,
+    MessageBuilder,
     Node,
-    Turns,
     as_id,
     first_of,
     mention,
@@ -49,33 +49,33 @@ def read(record: Json) -> Conversation:
 def _messages(message: Json) -> list[Json]:
     if "isCreatedByUser" not in message:
         raise InvalidRequest("A message has no isCreatedByUser.")
-    turns = Turns("user" if message["isCreatedByUser"] else "assistant")
+    builder = MessageBuilder("user" if message["isCreatedByUser"] else "assistant")
     parts = objects_at(message, "content")
     for part in parts:
         match part.get("type"):
             case "think":
-                turns.thinking(_value(part.get("think")))
+                builder.thinking(_value(part.get("think")))
             case "tool_call":
-                _add_call(turns, object_at(part, "tool_call"))
+                _add_call(builder, object_at(part, "tool_call"))
             case "image_file" | "image_url":
-                turns.text(mention("Image", object_at(part, "image_file").get("filename")))
+                builder.text(mention("Image", object_at(part, "image_file").get("filename")))
             case _:
-                turns.text(_value(first_of(part, "text", "error")))
+                builder.text(_value(first_of(part, "text", "error")))
     if not any(part.get("text") for part in parts):
-        turns.text(message.get("text"))
+        builder.text(message.get("text"))
     for file in objects_at(message, "files"):
-        turns.attachment(file.get("filename"), file.get("text"))
-    return turns.done()
+        builder.attachment(file.get("filename"), file.get("text"))
+    return builder.done()
 
 
-def _add_call(turns: Turns, call: Json) -> None:
+def _add_call(builder: MessageBuilder, call: Json) -> None:
     """Agents put a call's fields on it, and assistants under the name of its type."""
     inner = object_at(call, "function") or object_at(call, "code_interpreter") or call
-    turns.call(
+    builder.call(
         first_of(inner, "name") or call.get("type"), first_of(inner, "args", "arguments", "input"), call.get("id")
     )
     if (output := inner.get("output", inner.get("outputs"))) is not None:
-        turns.result(output, call.get("id"))
+        builder.result(output, call.get("id"))
 
 
 def _value(text: Any) -> Any:

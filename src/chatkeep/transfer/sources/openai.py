@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from chatkeep.formats.chat import ROLES
-from chatkeep.transfer.tree import (
+from chatkeep.transfer.conversation import (
     TOOL_KEYS,
     Conversation,
     Json,

@@ -6,11 +6,11 @@ import json
 import re
 from typing import Any
 
-from chatkeep.transfer.tree import (
+from chatkeep.transfer.conversation import (
     Conversation,
     Json,
+    MessageBuilder,
     Node,
-    Turns,
     as_id,
     as_object,
     as_text,
@@ -70,53 +70,55 @@ def _messages(message: Json) -> list[Json]:
     if not first_of(message, "role", "content"):  # A late status event leaves such a stub.
         return []
     role = role_of(message.get("role"), _ROLES, "role")
-    turns = Turns(role)
+    builder = MessageBuilder(role)
     output = objects_at(message, "output")
     for item in output:
-        _add_item(turns, item)
+        _add_item(builder, item)
     if not output and role == "assistant":
-        _add_html(turns, _text(message.get("content")))
+        _add_html(builder, _text(message.get("content")))
     elif not output:
-        turns.text(_text(message.get("content")))
+        builder.text(_text(message.get("content")))
     elif not any(item.get("type") == "message" for item in output):
-        turns.text(_DETAILS.sub("", _text(message.get("content"))).strip())
+        builder.text(_DETAILS.sub("", _text(message.get("content"))).strip())
     for file in objects_at(message, "files"):
         if (url := as_text(file.get("url"))).startswith("data:image/"):
-            turns.image(url)
+            builder.image(url)
         else:
             stored = file["file"] if isinstance(file.get("file"), dict) else {}
-            turns.attachment(first_of(file, "name") or stored.get("filename"), object_at(stored, "data").get("content"))
-    return turns.done()
+            builder.attachment(
+                first_of(file, "name") or stored.get("filename"), object_at(stored, "data").get("content")
+            )
+    return builder.done()
 
 
-def _add_item(turns: Turns, item: Json) -> None:
+def _add_item(builder: MessageBuilder, item: Json) -> None:
     match item.get("type"):
         case "reasoning":
-            turns.thinking(_text(item.get("content") or item.get("summary")))
+            builder.thinking(_text(item.get("content") or item.get("summary")))
         case "function_call":
-            turns.call(item.get("name"), item.get("arguments"), first_of(item, "call_id", "id"))
+            builder.call(item.get("name"), item.get("arguments"), first_of(item, "call_id", "id"))
         case "function_call_output":
-            turns.result(_text(item.get("output")), item.get("call_id"))
+            builder.result(_text(item.get("output")), item.get("call_id"))
         case "open_webui:code_interpreter":
-            turns.call("code_interpreter", {"code": item.get("code")})
-            turns.result(item.get("output"))
+            builder.call("code_interpreter", {"code": item.get("code")})
+            builder.result(item.get("output"))
         case _:
-            turns.text(_text(item.get("content")))
+            builder.text(_text(item.get("content")))
 
 
-def _add_html(turns: Turns, content: str) -> None:
+def _add_html(builder: MessageBuilder, content: str) -> None:
     position = 0
     for block in _DETAILS.finditer(content):
-        turns.text(content[position : block.start()].strip())
+        builder.text(content[position : block.start()].strip())
         position, body = block.end(), html.unescape(block[3]).strip()
         if block[1] == "reasoning":
-            turns.thinking(_QUOTE_MARK.sub("", body))
+            builder.thinking(_QUOTE_MARK.sub("", body))
             continue
         values = {name: html.unescape(value) for name, value in _ATTRIBUTE.findall(block[2])}
-        turns.call(values.get("name"), _unquoted(values.get("arguments", "")) or None, values.get("id"))
+        builder.call(values.get("name"), _unquoted(values.get("arguments", "")) or None, values.get("id"))
         if values.get("done") != "false":
-            turns.result(_unquoted(values.get("result", body)), values.get("id"))
-    turns.text(content[position:].strip() if position else content)
+            builder.result(_unquoted(values.get("result", body)), values.get("id"))
+    builder.text(content[position:].strip() if position else content)
 
 
 def _unquoted(text: str) -> str:

@@ -6,8 +6,17 @@ from typing import Any
 
 import msgspec
 
+from chatkeep.transfer.conversation import (
+    Conversation,
+    Json,
+    MessageBuilder,
+    Node,
+    as_text,
+    first_of,
+    objects_at,
+    role_of,
+)
 from chatkeep.transfer.sources import openai
-from chatkeep.transfer.tree import Conversation, Json, Node, Turns, as_text, first_of, objects_at, role_of
 
 _ROLES = {
     **dict.fromkeys(["human", "user"], "user"),
@@ -53,7 +62,7 @@ def _key_of_turns(record: Json) -> str | None:
 
 def _messages(turn: Json) -> list[Json]:
     role, value = role_of(turn.get("from"), _ROLES, "from"), first_of(turn, "value", "text")
-    turns = Turns("assistant" if role == "call" else role)
+    turns = MessageBuilder("assistant" if role == "call" else role)
     calls = _parsed(value) if role == "call" else None
     calls = calls if isinstance(calls, list) else [calls]
     if role == "tool":

@@ -1,0 +1,1 @@
+"""A session's tree of entries: writing it and reading it."""

@@ -1,0 +1,1 @@
+"""Sessions as wholes: their rows, labels, records, deletion, import and export."""

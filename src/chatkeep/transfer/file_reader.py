@@ -1,0 +1,138 @@
+"""From one file to the parts of sessions, and the failures among them."""
+
+import contextlib
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import IO, Any
+
+from msgspec import Raw
+
+from chatkeep.formats.imports import check_session
+from chatkeep.model import limits
+from chatkeep.model.errors import InvalidRequest
+from chatkeep.transfer import archive, sources
+from chatkeep.transfer.conversation import Json, encode, first_of
+from chatkeep.transfer.entries import Sightings, flatten
+from chatkeep.transfer.files import Failure, InputFile, describe
+from chatkeep.transfer.json_reader import Record, read_records, read_start, too_large
+from chatkeep.transfer.parts import Cutter, Part
+
+_UNKNOWN = "It has no messages in a known format: no mapping, chat_messages, history, conversations or messages."
+_KEY_OF_A_CHAT = re.compile(rb'"(mapping|chat_messages|history|conversations|conversationId|messages|role)"\s*:')
+_MOST_UNKNOWN_AT_START = 1000
+_LONGEST_NAME = 80
+
+
+class Skipped(Enum):
+    EMPTY_CONVERSATION = auto()
+    OTHER_FILE = auto()
+
+
+Event = Part | Failure | Skipped
+
+
+class FileReader:
+    def __init__(self, file: InputFile) -> None:
+        self._file = file
+        self._stream: IO[bytes] | None = None
+
+    @property
+    def bytes_read(self) -> int:
+        return self._stream.tell() if self._stream and not self._stream.closed else self._file.size
+
+    def events(self) -> Iterator[Event]:
+        try:
+            with self._file.open() as self._stream:
+                start = read_start(self._stream)
+                if archive.STARTS_ARCHIVE.match(start):
+                    yield from archive.read_archive(self._stream, self._file.name)
+                elif start or self._file.must_hold_chats:
+                    yield from self._read_chats(read_records(self._stream, start), bool(_KEY_OF_A_CHAT.search(start)))
+                else:
+                    yield Skipped.OTHER_FILE
+        except (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError, InvalidRequest) as error:
+            yield Failure(self._file.name, describe(error))
+
+    def _read_chats(self, records: Iterator[Record], looks_like_chats: bool) -> Iterator[Event]:
+        """Failures wait until a conversation shows that the file is an export at all."""
+        waiting: list[Failure] = []
+        is_export = False
+        with contextlib.closing(Sightings()) as sightings:
+            for place, value, _ in _conversations(records):
+                where = ", ".join(filter(None, (self._file.name, place))) + _name_of(value)
+                reader = sources.reader_for(value) if isinstance(value, dict) else None
+                if reader is None:
+                    waiting.append(Failure(where, value.message if isinstance(value, InvalidRequest) else _UNKNOWN))
+                is_export = is_export or reader is not None
+                if is_export:
+                    yield from waiting
+                    waiting.clear()
+                elif len(waiting) >= _MOST_UNKNOWN_AT_START:
+                    break
+                if reader is not None:
+                    yield from _convert(reader, value, where, sightings)
+        if not is_export:
+            unreadable = [failure for failure in waiting if failure.cause != _UNKNOWN]
+            if unreadable and (self._file.must_hold_chats or looks_like_chats):
+                yield unreadable[0]
+            elif self._file.must_hold_chats:
+                yield Failure(self._file.name, _UNKNOWN)
+            else:
+                yield Skipped.OTHER_FILE
+
+
+def _conversations(records: Iterator[Record]) -> Iterator[Record]:
+    """Gather a file of bare messages into one conversation, and take apart a wrapper around many."""
+    messages: list[Any] = []
+    size = 0
+    for record in records:
+        value = record.value
+        if messages or (sources.is_message(value) and not size and sources.reader_for(value) is None):
+            messages.append(value)
+            size += record.size
+            if isinstance(value, InvalidRequest) or size > limits.CONVERSATION_BYTES:
+                yield record._replace(value=value if isinstance(value, InvalidRequest) else too_large())
+                return
+            continue
+        size = 1
+        if isinstance(value, list):
+            value = {"messages": value} if not _are_conversations(value) else {"conversations": value}
+        inner = first_of(value, "conversations", "data", "chats") if isinstance(value, dict) else None
+        if _are_conversations(inner):
+            for number, one in enumerate(inner or (), start=1):
+                yield Record(f"{record.where} conversation {number}".lstrip(), one, 0)
+        else:
+            yield record._replace(value=value)
+    if messages:
+        yield Record("", {"messages": messages}, size)
+
+
+def _are_conversations(values: Any) -> bool:
+    return isinstance(values, list) and any(isinstance(one, dict) and sources.reader_for(one) for one in values[:3])
+
+
+def _convert(reader: sources.Reader, record: Json, where: str, sightings: Sightings) -> list[Event]:
+    try:
+        flattened = flatten(reader(record), sightings)
+        if flattened is None:
+            return [Skipped.EMPTY_CONVERSATION]
+        cutter = Cutter(where, flattened.labels)
+        parts = [part for entry in flattened.entries for part in cutter.add("entries", entry)]
+        parts.append(cutter.finish(flattened.head_id))
+        if len(parts) > 1:  # The store would find a fault in a later part only after it had kept the earlier ones.
+            check_session(Raw(encode(flattened.labels | {"entries": flattened.entries})))
+        return [*parts]
+    except InvalidRequest as error:
+        return [Failure(where, error.message)]
+    except RecursionError:
+        return [Failure(where, f"A message is nested too deeply; the limit is {limits.JSON_DEPTH} levels.")]
+    except (TypeError, AttributeError):
+        return [Failure(where, "A field of a message has a type that its format does not allow.")]
+
+
+def _name_of(value: Any) -> str:
+    name = first_of(value, "title", "name", "id", "uuid", "conversationId") if isinstance(value, dict) else None
+    return f' ("{str(name)[:_LONGEST_NAME]}")' if isinstance(name, str | int) else ""
