@@ -3,7 +3,8 @@
 import contextlib
 import weakref
 from collections import Counter
-from typing import TYPE_CHECKING, Any, Literal
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -42,6 +43,12 @@ class _ItemEntry(Struct, gc=False):
 
 class _ItemPage(Struct, gc=False):
     data: list[_ItemEntry]
+    next_cursor: str | None
+
+
+class _Page(NamedTuple):
+    answer: bytes
+    items: list[Any] | None  # None: they have to be converted.
     next_cursor: str | None
 
 
@@ -147,37 +154,41 @@ class ChatkeepSession(SessionABC):
             await send_batch(self._caller, self._path, entries)
 
     async def _read_all(self) -> list[Any]:
-        items, cursor = await self._read_page({"limit": PAGE_ITEMS})
-        while cursor is not None:
-            newer, cursor = await self._read_page({"cursor": cursor})
-            items += newer
-        return items
+        pages = [await self._read_page({"limit": PAGE_ITEMS})]
+        while pages[-1].next_cursor is not None:
+            pages.append(await self._read_page({"cursor": pages[-1].next_cursor}))
+        return _items_in(pages)
 
     async def _read_newest(self, at_least: int) -> list[Any]:
-        items, cursor = await self._read_page({"latest": min(at_least, PAGE_ITEMS)})
-        while cursor is not None and len(items) < at_least:
-            older, cursor = await self._read_page({"cursor": cursor})
-            items = older + items
+        pages = [await self._read_page({"latest": min(at_least, PAGE_ITEMS)})]
+        while len(items := _items_in(pages)) < at_least and pages[0].next_cursor is not None:
+            pages.insert(0, await self._read_page({"cursor": pages[0].next_cursor, "limit": PAGE_ITEMS}))
         return items
 
-    async def _read_page(self, query: dict[str, Any]) -> tuple[list[Any], str | None]:
+    async def _read_page(self, query: dict[str, Any]) -> _Page:
         answer = await self._caller.send(messages.list_messages, self._path, query=query)
         try:
             page = _decode_item_page(answer)
         except msgspec.ValidationError:  # It holds entries of another format.
-            mixed = _decode_any_page(answer)
-            return [decode_answer(item.written) for entry in mixed.data for item in items_of(entry)], mixed.next_cursor
-        return [entry.message for entry in page.data], page.next_cursor
+            return _Page(answer, None, _decode_any_page(answer).next_cursor)
+        return _Page(answer, [entry.message for entry in page.data], page.next_cursor)
 
     async def _find_newest(self) -> Item | None:
         cursor = None
         while True:
             query = {"latest": 1, "cursor": cursor}
             page = _decode_any_page(await self._caller.send(messages.list_messages, self._path, query=query))
-            if items := [item for entry in page.data for item in items_of(entry)]:
+            if items := [item for of_entry in items_of(page.data) for item in of_entry]:
                 return items[-1]
             if (cursor := page.next_cursor) is None:
                 return None
+
+
+def _items_in(pages: list[_Page]) -> list[Any]:
+    if all(page.items is not None for page in pages):
+        return list(chain.from_iterable(page.items or () for page in pages))
+    entries = [entry for page in pages for entry in _decode_any_page(page.answer).data]
+    return [decode_answer(item.written) for of_entry in items_of(entries) for item in of_entry]
 
 
 def _as_entries(items: list[TResponseInputItem]) -> list[Any]:

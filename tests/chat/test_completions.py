@@ -25,7 +25,12 @@ def test_the_server_supplies_the_history_and_stores_the_turn_but_no_system_messa
     assert model.requests == [
         {
             "model": "small",
-            "messages": [rules, SYSTEM, user("Hi"), assistant("Yes?"), user("Oslo")],
+            "messages": [
+                rules | {"content": "You book trains\n\nBe brief"},
+                user("Hi"),
+                assistant("Yes?"),
+                user("Oslo"),
+            ],
             "temperature": 0.5,
             "max_tokens": 4096,
             "stream": True,
@@ -190,7 +195,7 @@ def test_a_repeated_key_gets_the_same_answer_without_the_model(api, model):
 
 def test_the_operators_models_budget_and_cap_apply(api, elsewhere, model):
     create(api, "s")
-    append(api, "s", *[user("Some words " * 10)] * 50)
+    append(api, "s", *[user("Some words " * 10), assistant("Yes")] * 25)
     body(ask(elsewhere, user("Hi"), model="large", max_tokens=999))
     body(ask(elsewhere, user("Hi"), max_tokens=7))
     assert [(one["model"], one["max_completion_tokens"]) for one in model.requests] == [("large", 50), ("small", 7)]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from chatkeep.chat.settings import ChatSettings
 from chatkeep.errors import ConfigurationError, InvalidRequest
-from chatkeep.formats.chat import parse_message
+from chatkeep.formats.chat import check
 from chatkeep.formats.deltas import advance, as_delta, check_delta, to_message
 from chatkeep.sse import Event, EventParser
 
@@ -41,7 +41,7 @@ def test_accepted_deltas_make_a_valid_message_of_which_a_reader_lacks_only_made_
         accepted.append(delta)
         advance(lengths, delta, is_whole=False)
     message = to_message(accepted, "m")
-    assert len(parse_message(msgspec.Raw(msgspec.json.encode(message)), "message").tool_calls or ()) == calls
+    assert len(check(msgspec.Raw(msgspec.json.encode(message)), "message").tool_calls or ()) == calls
     for call in (unseen := advance(lengths, as_delta(message), is_whole=True)).pop("tool_calls", ()):
         assert call == {"index": call["index"], "id": f"call_m_{call['index']}"}
     assert unseen == {}

@@ -33,6 +33,8 @@ def test_every_native_route_is_reached_and_answers_with_its_declared_fields(
     )
     chat = alice.session("trip")
     [entry] = chat.append(named("a"))
+    assert chat.replace_message("a", user("a")) == chat.message("a") == entry
+    assert chat.transcript() == [user("a")]
     chat.set_diagram("mermaid", "graph LR")
     assert chat.set_summary("Gist", through_id="a") == chat.summary()
     chat.delete_summary()

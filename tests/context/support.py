@@ -5,13 +5,17 @@ import json
 
 import msgspec
 
-from chatkeep.context.window import fit_context
+from chatkeep.context.costs import Counter
+from chatkeep.context.fitting import fit_context
+from chatkeep.context.window import ContextRequest
 from chatkeep.formats.drafts import parse_drafts
+from chatkeep.formats.registry import CODECS
 from chatkeep.model.context import ContextSource
 from tests.support.api import body, create, session_path, tool_call
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 AMPLE = 10**9
+NOW = "2027-01-01T00:00:00.000000Z"
 
 
 def calling(*call_ids, **fields):
@@ -26,8 +30,12 @@ def one_each(message):
     return 1
 
 
-def context(api, session_id="s", max_tokens=AMPLE):
-    return body(api.get(session_path(session_id, "/context"), params={"max_tokens": max_tokens}))
+def by_length(message):
+    return len(json.dumps(message)) // 4
+
+
+def context(api, session_id="s", max_tokens=AMPLE, **query):
+    return body(api.get(session_path(session_id, "/context"), params={"max_tokens": max_tokens, **query}))
 
 
 def context_of(api, *messages):
@@ -43,17 +51,23 @@ def kinds(found):
 
 
 def as_entries(messages):
-    """Checked as an append checks them, with their places as ids."""
+    """Checked as an append checks them, with their places as ids unless they chose one."""
     drafts = parse_drafts(msgspec.Raw(json.dumps(messages).encode()))
-    return [msgspec.structs.replace(draft.entry, id=f"m{at}", seq=at + 1) for at, draft in enumerate(drafts)]
+    return [
+        msgspec.structs.replace(
+            draft.entry, id=draft.entry.id if draft.has_chosen_id else f"m{at}", seq=at + 1, created_at=NOW
+        )
+        for at, draft in enumerate(drafts)
+    ]
 
 
-def fit(entries, max_tokens=AMPLE, count=one_each, page_size=3):
-    """The context of entries that begin with no system message, with no store."""
+def fit(entries, max_tokens=AMPLE, count=one_each, page_size=3, format="chat", alternate=False):
+    """The context of entries that begin with no system message, with no store. `count=None` is the estimate."""
 
     async def read_page(cursor, size):
         start = max(0, int(cursor) - page_size)
         return entries[start : int(cursor)], str(start) if start else None
 
     source = ContextSource([], None, len(entries), [], str(len(entries)))
-    return json.loads(msgspec.json.encode(asyncio.run(fit_context(source, read_page, max_tokens, count))))
+    request = ContextRequest(max_tokens, CODECS[format], alternate, Counter(count_message=count))
+    return json.loads(msgspec.json.encode(asyncio.run(fit_context(source, read_page, request))))

@@ -61,10 +61,10 @@ def test_legacy_calls_and_their_results_share_stable_ids(api):
     assert views(api, made)[0][:4] == history
 
 
-def test_custom_calls_input_becomes_arguments(api):
+def test_custom_calls_input_becomes_json_arguments(api):
     call = {"id": "c1", "type": "custom", "custom": {"name": "shell", "input": "ls -l"}}
     history, threaded, _ = views(api, create(api, messages=[assistant(None) | {"tool_calls": [call]}]))
-    assert history[0]["tool_calls"] == threaded[0]["tool_calls"] == [tool_call("c1", "shell", "ls -l")]
+    assert history[0]["tool_calls"] == threaded[0]["tool_calls"] == [tool_call("c1", "shell", '{"input":"ls -l"}')]
 
 
 def test_dialects_show_only_the_current_branch(api):

@@ -67,7 +67,6 @@ def test_lists_show_the_newest_text_and_nothing_shows_reasoning(api):
         {"type": "reasoning_text", "text": "secret"},
         {"type": "output_text", "text": "secret", "thought": True},
         {"type": "output_text", "text": text},
-        {"type": "refusal", "refusal": "No"},
     ]
     made = create(api, "s")
     _, answer, _ = add(api, "s", user("Hi"), assistant(parts), reasoning())
@@ -88,4 +87,4 @@ def test_media_and_custom_calls_take_the_chat_form(api):
         {"type": "image_url", "image_url": {"url": "u"}},
         {"type": "file", "file": {"file_id": "f"}},
     ]
-    assert (called["tool_calls"], answered["tool_call_id"]) == ([tool_call("c", "shell", "ls")], "c")
+    assert (called["tool_calls"], answered["tool_call_id"]) == ([tool_call("c", "shell", '{"input":"ls"}')], "c")

@@ -13,7 +13,7 @@ from chatkeep.history.accounts import erasure
 from chatkeep.history.accounts.ownership import lock_session
 from chatkeep.history.checkpoints.copying import copy_thread
 from chatkeep.history.messages import appending
-from chatkeep.history.messages.tree import decode_entry, fetch_entries, find_message, replace_message
+from chatkeep.history.messages.tree import fetch_entries, find_message, replace_message
 from chatkeep.history.replies.turns import Question, begin_turn
 from chatkeep.history.search import indexer, query
 from chatkeep.history.search.invalidation import State, drop_deleted_terms
@@ -21,7 +21,7 @@ from chatkeep.history.sessions import deletion, lifecycle
 from chatkeep.history.sessions.rows import save_branch
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.model.checkpoints import ThreadCopy
-from chatkeep.model.entries import Append
+from chatkeep.model.entries import Append, decode_entry
 from chatkeep.model.errors import StoreError
 from chatkeep.model.search import SearchQuery
 from chatkeep.model.sessions import NewSession, SessionChanges

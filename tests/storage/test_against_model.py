@@ -10,7 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
-from chatkeep.formats.transcript import PREVIEW_CHARACTERS
+from chatkeep.formats.traits import PREVIEW_CHARACTERS
 from chatkeep.history.messages import appending, reading
 from chatkeep.history.sessions import deletion, lifecycle, listing, metrics
 from chatkeep.history.sessions.rows import LONG_WORK_BYTES

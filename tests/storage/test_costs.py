@@ -9,6 +9,7 @@ import re
 import msgspec
 import pytest
 
+from chatkeep.context.window import ContextRequest
 from chatkeep.history.accounts import keys
 from chatkeep.history.messages import appending, reading
 from chatkeep.history.messages.context import build_context
@@ -45,7 +46,7 @@ async def everyday_operations(db, key):
         if cursor := (await listing.list_sessions(db, ALICE, query)).next_cursor:
             await listing.list_sessions(db, ALICE, SessionQuery(cursor=cursor))
     await session_previews.page_of_previews(db, ALICE, 0, 20)
-    await build_context(db, ALICE, "long", 500)
+    await build_context(db, ALICE, "long", ContextRequest(500))
     await metrics.list_metrics(db, ALICE, "long", PageQuery())
     await lifecycle.fork_session(db, ALICE, "long", Fork())
     for filters in ({}, {"session_id": "long"}, {"project": "long", "role": "user"}):

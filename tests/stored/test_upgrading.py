@@ -63,14 +63,14 @@ def test_a_copy_is_upgraded_and_its_source_is_not(store, postgres, tmp_path, to_
         assert as_then(read_everything(keep), recorded) == recorded
 
 
-def test_an_upgrade_rewrites_no_session_and_no_message(store):
+def test_a_migration_rewrites_no_session_and_no_message(store):
     restore(store, 1)
     if store.startswith("postgres"):
         versions = "SELECT xmin::text, pg_relation_filenode(tableoid) FROM {} ORDER BY ctid"
     else:
         versions = "SELECT pageno, payload FROM dbstat WHERE name = '{}'"
     before = [query(store, versions.format(table)) for table in ("sessions", "messages")]
-    cli("migrate", "--db", store)
+    assert on_store(store, problems) == [] and format_of(store) == latest_format()
     assert [query(store, versions.format(table)) for table in ("sessions", "messages")] == before
 
 

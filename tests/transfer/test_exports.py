@@ -40,7 +40,7 @@ def test_fine_tuning_has_the_current_branch_as_chat_messages_without_thinking(al
     calls = [{"type": "function_call", "call_id": key, "name": "find_train", "arguments": "{}"} for key in "ab"]
     thinking, text = {"type": "thinking", "thinking": "Hm"}, {"type": "text", "text": "Done"}
     chat.append(calls, {"role": "custom"}, assistant([thinking]), assistant([thinking, text]), parent_id="q")
-    expected = [user("q"), assistant(None) | {"tool_calls": [tool_call("a"), tool_call("b")]}, assistant([text])]
+    expected = [user("q"), assistant(None) | {"tool_calls": [tool_call("a"), tool_call("b")]}, assistant("Done")]
     assert json.loads(exported(alice, tmp_path, "openai")) == {"messages": expected}
 
 
@@ -52,7 +52,7 @@ def test_no_text_can_break_the_markdown(alice, tmp_path):
     tokens = MarkdownIt().parse(text)
     assert [token.tag for token in tokens if token.type == "heading_open"] == ["h1", "h2", "h2", "h2"]
     assert {child.type for token in tokens for child in token.children or ()} == {"text"}
-    fenced = nasty.replace("\r", "\ufffd").replace("\x1b", "\ufffd") + "\n"
+    fenced = nasty.replace("\r", "\n").replace("\x1b", "\ufffd") + "\n"
     assert [token.content for token in tokens if token.type == "fence"] == [fenced] * 2
     assert "Secret" not in text and "Not shown: image" in text
 

@@ -2,6 +2,7 @@
 
 from chatkeep.api.endpoints import RequestContext
 from chatkeep.api.native import Deleted, api
+from chatkeep.context.window import ContextRequest
 from chatkeep.history.messages import context
 from chatkeep.history.sessions import summaries
 from chatkeep.model.callers import Scope
@@ -17,7 +18,7 @@ async def get_context(call: RequestContext, session_id: str, query: ContextQuery
 
     They are the leading system messages and the newest part of the current branch that fits, repaired where needed.
     """
-    return await context.build_context(call.db, call.owner, session_id, query.max_tokens)
+    return await context.build_context(call.db, call.owner, session_id, ContextRequest.of(query))
 
 
 @api.route("GET", _CONTEXT + "/source", access=Scope.READ, errors=(404,))

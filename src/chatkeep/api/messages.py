@@ -1,21 +1,29 @@
-"""Appending, reading and deleting messages."""
+"""Appending, reading, replacing and deleting messages."""
 
 from msgspec import Struct
 from msgspec.json import encode
 
 from chatkeep.api.endpoints import RequestContext
 from chatkeep.api.native import Deleted, api
-from chatkeep.history.messages import appending, batches, reading
+from chatkeep.history.messages import appending, batches, browsing, converting, reading, replacing
 from chatkeep.history.sessions import deletion
 from chatkeep.model.callers import Scope
-from chatkeep.model.entries import Append, BatchPart, Entry, EntryQuery
+from chatkeep.model.entries import Append, BatchPart, Entry, EntryQuery, Replacement, TranscriptQuery
+from chatkeep.model.json_input import RawObject
 from chatkeep.model.pages import Page
 
 _MESSAGES = "/v1/sessions/{session_id}/messages"
+_MESSAGE = _MESSAGES + "/{message_id}"
 
 
 class Appended(Struct):
     data: list[Entry]
+
+
+class TranscriptPage(Struct):
+    data: list[RawObject]
+    has_more: bool
+    next_cursor: str | None
 
 
 class Added(Struct):
@@ -78,6 +86,32 @@ async def list_messages(call: RequestContext, session_id: str, query: EntryQuery
     )
 
 
+@api.route("GET", "/v1/sessions/{session_id}/transcript", access=Scope.READ, returns=TranscriptPage, errors=(404,))
+async def get_transcript(call: RequestContext, session_id: str, query: TranscriptQuery) -> bytes:
+    """Read the current branch as plain messages of one format, with nothing repaired."""
+    return await converting.read_transcript(call.db, call.owner, session_id, query)
+
+
+@api.route("GET", _MESSAGE, access=Scope.READ, returns=Entry, errors=(404,))
+async def get_message(call: RequestContext, session_id: str, message_id: str) -> bytes:
+    """Get one entry, on any branch."""
+    return await browsing.read_entry(call.db, call.owner, session_id, message_id)
+
+
+@api.route(
+    "PUT",
+    _MESSAGE,
+    access=Scope.APPEND,
+    also=(Scope.READ,),
+    returns=Entry,
+    errors=(404, 409),
+    example={"message": {"role": "user", "content": "Find me a bus"}},
+)
+async def put_message(call: RequestContext, session_id: str, message_id: str, body: Replacement) -> bytes:
+    """Replace an entry's message. It keeps its id, its place and its time."""
+    return await replacing.put_message(call.db, call.owner, session_id, message_id, body, call.idempotency_key)
+
+
 @api.route("DELETE", _MESSAGES, access=Scope.DELETE, errors=(404,))
 async def clear_session(call: RequestContext, session_id: str) -> Deleted:
     """Delete all of a session's messages for good. It keeps its number, title and other labels."""
@@ -85,7 +119,7 @@ async def clear_session(call: RequestContext, session_id: str) -> Deleted:
     return Deleted(session_id, True)
 
 
-@api.route("DELETE", _MESSAGES + "/{message_id}", access=Scope.DELETE, errors=(404,))
+@api.route("DELETE", _MESSAGE, access=Scope.DELETE, errors=(404,))
 async def delete_message(call: RequestContext, session_id: str, message_id: str) -> Deleted:
     """Delete one message for good. Its children join its parent.
 

@@ -44,6 +44,7 @@ class Chunk(Struct):
 
 class Provider:
     def __init__(self, settings: ChatSettings) -> None:
+        self.context_tokens = settings.context_tokens
         self._key = settings.model_key or ""
         self._patience_seconds = settings.model_timeout
         self._host = Host(

@@ -1,27 +1,25 @@
 """Checking the messages that a caller sends for a turn."""
 
-import msgspec
 from msgspec import Raw, Struct
 
-from chatkeep.context.token_estimate import estimate_tokens
-from chatkeep.formats.chat import parse_message
+from chatkeep.context.costs import ESTIMATE
+from chatkeep.formats import chat
 from chatkeep.formats.drafts import check_message_size, split_list, to_draft
+from chatkeep.formats.message import INSTRUCTION_ROLES
+from chatkeep.formats.registry import CHAT, decode
 from chatkeep.history.replies.turns import Question
 from chatkeep.history.sessions.rows import LONG_WORK_BYTES
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
-from chatkeep.model.json_input import compact, parse_value
+from chatkeep.model.json_input import compact
 from chatkeep.model.names import new_id
 from chatkeep.model.sessions import NewSession
 from chatkeep.sharing import in_thread
 
-INSTRUCTION_ROLES = ("system", "developer")
-
 
 class Prompt(Struct):
     question: Question
-    instructions: list[Raw]  # For this call alone, and never stored.
-    history_tokens: int  # What the instructions leave of the budget.
+    instructions: list[Entry]  # For this call alone, and never stored.
 
 
 async def read_prompt(session: NewSession, messages: Raw, regenerate: bool, budget: int) -> Prompt:
@@ -30,40 +28,32 @@ async def read_prompt(session: NewSession, messages: Raw, regenerate: bool, budg
     return _parse(session, messages, regenerate, budget)
 
 
-def role_of(message: Raw) -> str:
-    return msgspec.json.decode(message, type=_Role).role
-
-
-class _Role(Struct):
-    role: str
-
-
 def _parse(session: NewSession, messages: Raw, regenerate: bool, budget: int) -> Prompt:
-    question = Question(session, [], [])
-    prompt, tokens = Prompt(question, [], budget), 0
+    question = Question(session, [])
+    prompt, tokens = Prompt(question, []), 0
     for index, item in enumerate(map(compact, split_list(messages, "messages"))):
         where = f"messages[{index}]"
         check_message_size(item, where)
-        message = parse_message(item, where)
-        if message.role not in (*INSTRUCTION_ROLES, "user", "tool") or message.tool_calls or message.function_call:
+        sent = chat.check(item, where)
+        if sent.role not in (*INSTRUCTION_ROLES, "user", "tool") or sent.tool_calls or sent.function_call:
             raise InvalidRequest(
                 f"{where} is not a user message, a tool result or a system message. The server has the history, "
                 "assistant messages included, so send only what is new.",
                 where,
             )
-        if message.content is None or (message.role == "user" and not message.content):
+        if sent.content is None or (sent.role == "user" and not sent.content):
             raise InvalidRequest(f"{where}.content cannot be empty.", f"{where}.content")
-        cost = estimate_tokens(parse_value(item, dict, where))
-        tokens += cost
-        if message.role in INSTRUCTION_ROLES:
-            prompt.instructions.append(item)
-            prompt.history_tokens -= cost
-            continue
-        if message.role == "tool":
-            if len(question.drafts) > len(question.results):
+        draft = to_draft(Entry(new_id("msg"), 0, None, "", message=item), where)
+        if draft.role == "tool":  # A context cuts a result that is too long.
+            if len(question.drafts) > question.results:
                 raise InvalidRequest(f"{where} is a tool result, so it must come before the user messages.", where)
-            question.results.append(message)
-        question.drafts.append(to_draft(Entry(new_id("msg"), 0, None, "", message=item), where))
+            question.results += 1
+        else:
+            tokens += sum(ESTIMATE.cost([one], CHAT) - ESTIMATE.cost_of_media(one) for one in decode(draft.entry))
+        if sent.role in INSTRUCTION_ROLES:
+            prompt.instructions.append(draft.entry)
+        else:
+            question.drafts.append(draft)
     if regenerate == bool(question.drafts):
         raise InvalidRequest("Send either new user messages or tool results, or else regenerate=true.", "messages")
     if tokens >= budget:

@@ -12,8 +12,9 @@ from msgspec import Raw
 
 from chatkeep import sharing
 from chatkeep.chat.calls import CallNumbering
-from chatkeep.chat.questions import INSTRUCTION_ROLES, Prompt, role_of
+from chatkeep.chat.questions import Prompt
 from chatkeep.chat.reasoning import with_plain_content, without_reasoning
+from chatkeep.context.window import ContextRequest
 from chatkeep.formats.deltas import as_delta, check_delta
 from chatkeep.history.messages.context import build_context
 from chatkeep.history.replies import turns
@@ -167,14 +168,11 @@ class Writer:
 
     async def _ask(self, provider: "Provider", prompt: Prompt, parameters: dict[str, Any]) -> None:
         slot = self._slot
+        request = ContextRequest(provider.context_tokens, alternates=True, instructions=prompt.instructions)
         context = await sharing.run(
-            lambda: build_context(self._db, slot.owner, slot.number, prompt.history_tokens, tip_id=slot.entry.parent_id)
+            lambda: build_context(self._db, slot.owner, slot.number, request, tip_id=slot.entry.parent_id)
         )
-        messages = list(context.messages)
-        # Many chat templates take system messages only at the start.
-        leading = next((at for at, one in enumerate(messages) if role_of(one) not in INSTRUCTION_ROLES), 0)
-        messages[leading:leading] = prompt.instructions
-        body = parameters | {"messages": messages, "stream": True, "stream_options": {"include_usage": True}}
+        body = parameters | {"messages": context.messages, "stream": True, "stream_options": {"include_usage": True}}
         await provider.stream(msgspec.json.encode(body), self._turn.accept, self._take)
 
     def _take(self, chunk: "Chunk") -> None:

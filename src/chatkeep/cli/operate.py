@@ -11,6 +11,7 @@ from chatkeep.history.accounts.erasure import erase_user
 from chatkeep.maintenance.checking import find_problems
 from chatkeep.maintenance.copying import copy_store
 from chatkeep.maintenance.indexing import finish_indexing, forget_index
+from chatkeep.maintenance.upgrading import refresh_stale_sessions
 from chatkeep.maintenance.upkeep import tidy
 from chatkeep.model.errors import InvalidRequest, StoreError
 from chatkeep.storage import Database, migrations, open_database
@@ -105,6 +106,7 @@ def migrate(db: Db = DEFAULT_DB) -> None:
     async def work(store: Database) -> None:
         had = await migrations.migrate(store)
         await migrations.build_indexes(store)
+        await refresh_stale_sessions(store)
         if had == store.format:
             print(f"{store.name} already has format {had}.")
             return

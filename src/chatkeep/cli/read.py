@@ -8,8 +8,7 @@ import typer
 
 from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, find_owner, read_store
 from chatkeep.cli.output import one_line, print_json, print_table, printable, short_time, write_json
-from chatkeep.formats.chat import text_of
-from chatkeep.formats.transcript import ToolLinks, Turn
+from chatkeep.formats.message import Message, ToolCall
 from chatkeep.history.messages.transcripts import open_transcript
 from chatkeep.history.sessions.listing import list_sessions
 from chatkeep.model import limits
@@ -67,16 +66,16 @@ def show(
             write_json(b"]\n")
             return
         print(one_line(transcript.session.title))
-        links = ToolLinks()
-        async for turns in transcript.pages():
-            for turn in turns:
-                _print_turn(turn, links)
+        async for run in transcript.runs():
+            for message in run:
+                _print_message(message)
 
     read_store(db, work)
 
 
-def _print_turn(turn: Turn, links: ToolLinks) -> None:
-    print(f"\n{turn.message.role}  {short_time(turn.created_at)} UTC  {one_line(turn.id)}")
-    calls = [f"-> {call.function.name}({call.function.arguments})" for call in links.calls(turn)]
-    for text in filter(None, [text_of(turn.message.content), *calls]):
-        print(textwrap.indent(printable(text), "  "))  # Indented, so that it cannot pass for another turn.
+def _print_message(message: Message) -> None:
+    calls = [f"-> {part.name}({part.arguments})" for part in message.parts if isinstance(part, ToolCall)]
+    if calls or not message.is_fragment:
+        print(f"\n{message.role}  {short_time(message.entry.created_at)} UTC  {one_line(message.entry.id)}")
+    for text in filter(None, [message.text, *calls]):
+        print(textwrap.indent(printable(text), "  "))  # Indented, so that it cannot pass for another message.

@@ -11,13 +11,15 @@ from msgspec import UNSET, UnsetType
 from msgspec.json import decode
 
 from chatkeep.api import context, events, messages, records, replies, search, sessions, transfer, users
+from chatkeep.api.endpoints import Handler
 from chatkeep.client.batches import send_batch
 from chatkeep.client.caller import Caller
 from chatkeep.client.connection import Connection
 from chatkeep.client.event_stream import AsyncEvents
 from chatkeep.client.local_context import context_counted_by
 from chatkeep.client.replying import AsyncReply
-from chatkeep.client.requests import encode_body, plain
+from chatkeep.client.requests import encode_body
+from chatkeep.client.sdk_objects import as_elements, as_message, flatten
 from chatkeep.client.types import (
     Context,
     Diagram,
@@ -32,7 +34,9 @@ from chatkeep.client.types import (
     Token,
     UserInfo,
 )
+from chatkeep.context.costs import Counter
 from chatkeep.model.callers import DEFAULT_APP
+from chatkeep.model.entries import Format
 from chatkeep.model.errors import Conflict, InvalidRequest, SessionNotFound
 from chatkeep.model.replies import DEFAULT_LEASE_SECONDS
 from chatkeep.model.search import DEFAULT_HITS
@@ -57,8 +61,8 @@ class AsyncChat:
         expected_head_id: str | UnsetType | None = UNSET,
         idempotency_key: str | None = None,
     ) -> list[Entry]:
-        """Append messages, entries or Responses items, all or nothing. `parent_id` makes it an edit."""
-        body = encode_body({"messages": _flatten(new), "parent_id": parent_id, "expected_head_id": expected_head_id})
+        """Append messages of any format, or entries, all or nothing. `parent_id` makes it an edit."""
+        body = encode_body({"messages": as_elements(new), "parent_id": parent_id, "expected_head_id": expected_head_id})
         answer = await self._caller.ask(
             messages.append_messages, self._path, body=body, idempotency_key=idempotency_key
         )
@@ -67,21 +71,38 @@ class AsyncChat:
 
     async def extend(self, new: Sequence[Message], *, replace: bool = False) -> int:
         """Append any number of messages, all or nothing, and return how many. `replace` first deletes the old ones."""
-        return await send_batch(self._caller, self._path, _flatten([new]), replace=replace)
+        return await send_batch(self._caller, self._path, as_elements([new]), replace=replace)
 
     async def messages(
         self, *, limit: int | None = None, latest: int | None = None, branches: Literal["current", "all"] = "current"
     ) -> list[Entry]:
         """The current branch, oldest first: all of it, its first `limit` entries, or its `latest` ones."""
-        query = {"branches": branches}
+        return await self._read(messages.list_messages, {"branches": branches}, limit, latest)
+
+    async def transcript(
+        self, format: Format = "chat", *, limit: int | None = None, latest: int | None = None
+    ) -> list[Any]:
+        """The current branch as plain messages in one format, with nothing repaired."""
+        return await self._read(messages.get_transcript, {"format": format}, limit, latest)
+
+    async def _read(self, handler: Handler, query: dict[str, Any], limit: int | None, latest: int | None) -> list[Any]:
         if latest is None:
-            return list(
-                chain.from_iterable(await self._caller.collect(messages.list_messages, self._path, query, limit))
-            )
+            return list(chain.from_iterable(await self._caller.collect(handler, self._path, query, limit)))
         if limit is not None:
             raise InvalidRequest("Give limit or latest, and not both.", "limit")
-        pages = await self._caller.collect(messages.list_messages, self._path, query, latest, "latest")
+        pages = await self._caller.collect(handler, self._path, query, latest, "latest")
         return list(chain.from_iterable(reversed(pages)))
+
+    async def message(self, message_id: str) -> Entry:
+        """One entry, on any branch."""
+        entry: Entry = await self._caller.ask(messages.get_message, {**self._path, "message_id": message_id})
+        return entry
+
+    async def replace_message(self, message_id: str, message: Message, *, format: Format = "chat") -> Entry:
+        """Give an entry a new message. It keeps its id, its place and its time."""
+        body = encode_body({"message": as_message(message), "format": format})
+        entry: Entry = await self._caller.ask(messages.put_message, {**self._path, "message_id": message_id}, body=body)
+        return entry
 
     async def delete_message(self, message_id: str) -> None:
         """Delete one message for good. Its children join its parent."""
@@ -92,12 +113,18 @@ class AsyncChat:
         await self._caller.send(messages.clear_session, self._path)
 
     async def context(
-        self, max_tokens: int = 4000, *, count_tokens: Callable[[dict[str, Any]], int] | None = None
+        self,
+        max_tokens: int = 4000,
+        *,
+        format: Format = "chat",
+        alternate: bool = False,
+        count_tokens: Callable[[dict[str, Any]], int] | None = None,
     ) -> Context:
         """The messages to send to a model. `count_tokens` gives one message's cost, in place of the estimate."""
+        query = {"max_tokens": max_tokens, "format": format, "alternate": alternate}
         if count_tokens is not None:
-            return await context_counted_by(count_tokens, self._caller, self._path, max_tokens)
-        found: Context = await self._caller.ask(context.get_context, self._path, query={"max_tokens": max_tokens})
+            return await context_counted_by(Counter(count_message=count_tokens), self._caller, self._path, query)
+        found: Context = await self._caller.ask(context.get_context, self._path, query=query)
         return found
 
     async def set_summary(self, content: str, *, through_id: str) -> Summary:
@@ -248,7 +275,7 @@ class AsyncUser:
         """Create a session, and raise `Conflict` if the id is taken."""
         labels = {"title": title, "project": project, "agent_type": agent_type}
         pairs = {"metadata": metadata, "private_metadata": private_metadata}
-        body = encode_body({"id": id, **labels, **pairs, "created_at": created_at, "messages": _flatten([messages])})
+        body = encode_body({"id": id, **labels, **pairs, "created_at": created_at, "messages": as_elements([messages])})
         made = await self._caller.ask(sessions.create_session, body=body, idempotency_key=idempotency_key)
         return AsyncChat(self._caller, made["id"])
 
@@ -312,7 +339,7 @@ class AsyncUser:
         async def send(body: bytes) -> Imported:
             return decode(await self._caller.send(transfer.import_sessions, body=body), type=Imported)
 
-        found = files.existing_paths(_flatten(paths))
+        found = files.existing_paths(flatten(paths))
         return await importer.import_paths(found, send, project=project, dry_run=dry_run, progress=progress)
 
     async def export(self, path: str | os.PathLike[str], *, format: ExportFormat = "chatkeep") -> None:
@@ -374,26 +401,3 @@ class AsyncChatkeep:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-
-def _flatten(arguments: Sequence[Any]) -> list[Any]:
-    return [_as_element(one) for given in arguments for one in (given if _is_list(given) else [given])]
-
-
-def _is_list(value: object) -> bool:
-    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
-
-
-def _as_element(message: Any) -> Any:
-    """A Responses item or a LangChain message says what it is, so callers need not wrap it in an entry."""
-    if hasattr(message, "additional_kwargs"):
-        message = {"type": message.type, "data": message}
-    elif hasattr(message, "model_dump"):
-        message = plain(message)
-    if not isinstance(message, Mapping) or "type" not in message or "message" in message:
-        return message
-    if message.keys() == {"type", "data"}:
-        return {"message": message, "format": "langchain"}
-    if "role" not in message or message["type"] == "message":
-        return {"message": message, "format": "responses"}
-    return message

@@ -82,7 +82,7 @@ class Caller:
                 await self.send(handler, path, query={**query, size_parameter: size, "cursor": cursor})
             )
             pages.append(page["data"])
-            most = most and most - len(page["data"])
+            most = most and max(0, most - len(page["data"]))
             if (cursor := page["next_cursor"]) is None:
                 break
         return pages

@@ -16,11 +16,11 @@ from chatkeep.api.inputs import parse_body, parse_query
 from chatkeep.chat.live import Live
 from chatkeep.chat.settings import ChatSettings
 from chatkeep.client.requests import Request
-from chatkeep.maintenance.upkeep import run_upkeep, scrub
+from chatkeep.maintenance.upkeep import open_to_serve, run_upkeep, scrub
 from chatkeep.model.callers import ALL_SCOPES, Grant, Owner, Scope
 from chatkeep.model.errors import BadRequest, ConfigurationError
 from chatkeep.model.transfer import Download
-from chatkeep.storage import Database, open_database
+from chatkeep.storage import Database
 
 # Whoever can open the store can do anything with it.
 _GRANT = Grant("service", None, (), ALL_SCOPES, None, "embedded")
@@ -41,7 +41,7 @@ class EmbeddedTransport:
     @classmethod
     async def open(cls, location: str) -> "EmbeddedTransport":
         if "://" in location:
-            return cls(await open_database(location, create=True))
+            return cls(await open_to_serve(location))
         path = _real_path(location)
         # SQLite would count on the parent's locks, which a child does not inherit, and so lose the child's writes.
         if any(path == held and process_id != os.getpid() for held, process_id in _OPEN_FILES.copy().values()):
@@ -49,7 +49,7 @@ class EmbeddedTransport:
                 "This SQLite file was open when the process forked, so the child cannot use it safely. "
                 'Close it before forking, first use it afterwards, or start processes with "spawn".'
             )
-        transport = cls(await open_database(location, create=True))
+        transport = cls(await open_to_serve(location))
         _OPEN_FILES[transport] = (path, os.getpid())
         return transport
 

@@ -9,21 +9,24 @@ from chatkeep.api.inputs import parse_query
 from chatkeep.client.caller import Caller
 from chatkeep.client.requests import decode_answer, encode_query
 from chatkeep.client.types import Context
-from chatkeep.context.window import TokenCounter, fit_context
+from chatkeep.context.costs import Counter
+from chatkeep.context.fitting import fit_context
+from chatkeep.context.window import ContextRequest
 from chatkeep.model.context import ContextQuery, ContextSource
 from chatkeep.model.entries import Entry
 from chatkeep.model.pages import Page
 
 
-async def context_counted_by(count: TokenCounter, caller: Caller, path: Mapping[str, str], max_tokens: int) -> Context:
+async def context_counted_by(
+    counter: Counter, caller: Caller, path: Mapping[str, str], asked: Mapping[str, object]
+) -> Context:
     async def read_page(cursor: str, size: int) -> tuple[list[Entry], str | None]:
         answer = await caller.send(messages.list_messages, path, query={"cursor": cursor, "limit": size})
         page = msgspec.json.decode(answer, type=Page[Entry])
         return page.data, page.next_cursor
 
-    query = parse_query(encode_query({"max_tokens": max_tokens}), ContextQuery)
+    query = parse_query(encode_query(asked), ContextQuery)
     source = msgspec.json.decode(await caller.send(context.get_context_source, path), type=ContextSource)
-    # A counter may return one of NumPy's integers, which have no JSON form.
-    fitted = await fit_context(source, read_page, query.max_tokens, lambda message: int(count(message)))
+    fitted = await fit_context(source, read_page, ContextRequest.of(query, counter))
     found: Context = decode_answer(msgspec.json.encode(fitted))
     return found

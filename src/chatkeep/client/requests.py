@@ -70,13 +70,14 @@ def plain(value: Any) -> Any:
 
 
 def _dump_model(model: Any) -> Any:
-    """An OpenAI object gives what its own SDK would send: what the provider set, less what the SDK parsed from it."""
+    """An SDK's object gives what the SDK would send: what the provider set, less what the SDK parsed from it."""
     try:
         return model.model_dump(
             mode="json",
             by_alias=True,
             exclude_unset=hasattr(model, "to_dict"),
             exclude=getattr(model, "__api_exclude__", None),
+            exclude_none=hasattr(model, "to_json_dict"),  # Gemini's parts have a field for each kind of part.
             warnings=False,  # They quote the message.
         )
     except (ValueError, TypeError):

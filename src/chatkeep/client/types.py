@@ -5,17 +5,23 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from chatkeep.model.callers import CredentialKind
 from chatkeep.model.context import RepairKind
+from chatkeep.model.entries import Format
 
 
 class SdkObject(Protocol):
-    """A message or an item from the OpenAI SDK, or a LangChain message."""
+    """A message from the SDK of OpenAI, Anthropic or Gemini, or from LangChain."""
 
     def model_dump(
         self, *, mode: str = ..., by_alias: bool | None = ..., exclude_unset: bool = ...
     ) -> dict[str, Any]: ...
 
 
-Message = Mapping[str, Any] | SdkObject
+class PydanticAiMessage(Protocol):
+    @property
+    def kind(self) -> Literal["request", "response"]: ...
+
+
+Message = Mapping[str, Any] | SdkObject | PydanticAiMessage
 
 
 class Entry(TypedDict):
@@ -24,7 +30,7 @@ class Entry(TypedDict):
     parent_id: str | None
     created_at: str
     message: dict[str, Any]
-    format: NotRequired[Literal["responses", "langchain"]]
+    format: NotRequired[Format]
     status: NotRequired[Literal["streaming", "incomplete"]]
     run_id: NotRequired[str]
     mission_id: NotRequired[str]
@@ -93,10 +99,11 @@ class Repair(TypedDict):
 
 
 class Context(TypedDict):
-    messages: list[Any]  # Chat Completions messages. `Any` lets them pass for an SDK's own types.
+    messages: list[Any]  # `Any` lets them pass for an SDK's own types.
     tokens: int
     dropped: int
     repairs: list[Repair]
+    system: NotRequired[Any]
 
 
 class Summary(TypedDict):

@@ -1,13 +1,7 @@
-"""Estimating what a chat message costs a model, without a tokenizer. docs/context.md has the measurements."""
+"""Estimating what a text costs a model, without a tokenizer. docs/context.md has the measurements."""
 
 import math
 import string
-from collections.abc import Mapping
-from typing import Any
-
-_MESSAGE_TOKENS = 4
-_OBJECT_TOKENS = 4  # The markup around a call or a part.
-_MEDIA_TOKENS = {"image_url": 2500, "input_audio": 5000, "file": 5000}
 
 
 def _classes(**members: bytes) -> bytes:
@@ -29,32 +23,7 @@ _LETTERS = _classes(l=string.ascii_lowercase.encode())
 _CONSONANTS = _classes(c=b"bcdfgjkmpqvwxz", h=b"hlnrst")
 
 
-def estimate_tokens(message: Mapping[str, Any]) -> int:
-    """A count that errs high for text. An image, a sound or a file has a flat cost."""
-    texts: list[str] = []
-    tokens = _MESSAGE_TOKENS
-    for name, value in message.items():
-        if name == "content" and isinstance(value, list):
-            for part in value:
-                kind = part.get("type") if isinstance(part, Mapping) else None
-                tokens += _MEDIA_TOKENS.get(str(kind)) or _gather(part, texts)
-        else:
-            tokens += _gather(value, texts)
-    return tokens + _estimate_text("\n".join(texts))
-
-
-def _gather(value: object, texts: list[str]) -> int:
-    """Collect a value's texts, and return the cost of its structure."""
-    if isinstance(value, Mapping):
-        return _OBJECT_TOKENS + sum(_gather(item, texts) for item in value.values())
-    if isinstance(value, list):
-        return sum(_gather(item, texts) for item in value)
-    if value is not None:
-        texts.append(str(value))
-    return 0
-
-
-def _estimate_text(text: str) -> int:
+def estimate_text(text: str) -> int:
     """No token is shorter than a byte, so start from the bytes and take off what tokenizers nearly always merge."""
     data = text.encode(errors="replace")
     kinds, consonants = data.translate(_KINDS), data.translate(_CONSONANTS)

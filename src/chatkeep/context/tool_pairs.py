@@ -1,115 +1,121 @@
 """An exchange is a message with the results of its calls. A context holds all of one, or none of it."""
 
-import hashlib
-import re
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from chatkeep.context.repairs import Call, Fields, Prompt
+from chatkeep.context.repairs import repair
+from chatkeep.formats.codec import Codec
+from chatkeep.formats.message import Message, Text, ToolCall, ToolResult
+from chatkeep.formats.pairing import ALIAS, alias_of, join_fragments, paired
 from chatkeep.model.context import Repair
 
-# OpenAI's limits.
-_CALL_ID_CHARACTERS = 40
-_CALLS_PER_MESSAGE = 128
-
-_ALIAS = re.compile(r"call_ck[0-9a-f]{24}")
+_CALLS_PER_MESSAGE = 128  # OpenAI's limit.
 _STAND_IN = "No result was recorded for this call. It may or may not have run."
 
 
-class Result(NamedTuple):
-    prompt: Prompt
-    age: int  # How many entries of the branch are newer.
-    exchanges_after: int
-
-
 class Exchange(Struct):
-    prompt: Prompt
-    age: int  # Of its oldest entry.
-    exchanges_after: int
-    results: dict[int, Result]  # By the index of the call that each answers.
+    message: Message
+    results: list[Message]  # In the order that they were stored.
+    repairs: list[Repair]
+    last_seq: int
+    cost: int | None = None
+    is_shortened: bool = False
 
-    def stored_ids(self) -> dict[str, int]:
-        """The ids that its calls can keep unless an earlier exchange has them, each with its call's index."""
-        usable: dict[str, int] = {}
-        for index, call in enumerate(self.prompt.calls):
-            # A model can imitate an alias that it was shown.
-            if call.stored_id and len(call.stored_id) <= _CALL_ID_CHARACTERS and not _ALIAS.fullmatch(call.stored_id):
-                usable.setdefault(call.stored_id, index)
-        return usable
+    @property
+    def seq(self) -> int:
+        return self.message.entry.seq
 
-    def render(self, taken_ids: set[str]) -> tuple[list[Fields], list[Repair]]:
-        prompt, calls = self.prompt, self.prompt.calls
-        if not calls:
-            return [prompt.message], prompt.repairs
-        repairs = list(prompt.repairs)
-        kept = {index: call_id for call_id, index in self.stored_ids().items() if call_id not in taken_ids}
-        ids = [kept.get(index) or alias_of(call) for index, call in enumerate(calls)]
-        repairs += [
-            Repair("call_id", call.entry_id, f"A call's id was empty, too long or repeated, so it is {ids[index]}.")
-            for index, call in enumerate(calls)
-            if index not in kept and call.stored_id is not None
-        ]
-        if len(calls) > _CALLS_PER_MESSAGE:
-            detail = f"The message has more than {_CALLS_PER_MESSAGE} calls, so it was split."
-            repairs.append(Repair("too_many_calls", prompt.entry_id, detail))
-        messages: list[Fields] = []
-        for start in range(0, len(calls), _CALLS_PER_MESSAGE):
-            indexes = range(start, min(start + _CALLS_PER_MESSAGE, len(calls)))
-            opening = {"role": "assistant", "content": None} if start else prompt.message
-            messages.append(opening | {"tool_calls": [{"id": ids[index], **calls[index].fields} for index in indexes]})
-            self._add_results(indexes, ids, messages, repairs)
-        return messages, repairs
-
-    def _add_results(self, indexes: range, ids: list[str], messages: list[Fields], repairs: list[Repair]) -> None:
-        answered = [index for index in indexes if index in self.results]
-        for index in sorted(answered, key=lambda index: -self.results[index].age):
-            result = self.results[index]
-            messages.append(result.prompt.message | {"tool_call_id": ids[index]})
-            repairs += result.prompt.repairs
-            if result.exchanges_after != self.exchanges_after:
-                repairs.append(Repair("moved_result", result.prompt.entry_id, "The result was moved up to its call."))
-        if self.exchanges_after == 0 and indexes.stop == len(ids) and not self.prompt.is_cut_off:
-            return  # The calls may be awaiting approval.
-        for index in indexes:
-            if index not in self.results:
-                messages.append({"role": "tool", "content": _STAND_IN, "tool_call_id": ids[index]})
-                detail = f"The call {ids[index]} has no result, so it was given a stand-in."
-                repairs.append(Repair("unanswered_call", self.prompt.calls[index].entry_id, detail))
+    @property
+    def messages(self) -> list[Message]:
+        return [self.message, *self.results]
 
 
-def alias_of(call: Call) -> str:
-    """It depends on the call's place alone, so that it is the same on every turn."""
-    return "call_ck" + hashlib.sha256(f"{call.slot} {call.entry_id}".encode()).hexdigest()[:24]
+class Grouped(Struct):
+    exchanges: list[Exchange]
+    left_out: list[tuple[int, Repair]]  # Each with the `seq` of its entry.
+    newest_orphan_seq: int = 0
 
 
-class Pairing:
-    """Gives each result to the nearest earlier call with its id, as a branch is read from its newest entry."""
+def group_exchanges(messages: Iterable[Message], codec: Codec) -> Grouped:
+    """Repair each message, and put each result with its call."""
+    grouped = Grouped([], [])
+    exchanges = grouped.exchanges
+    awaiting: dict[int, Exchange] = {}  # By the identity of the result.
+    for message in paired(join_fragments(messages)):
+        entry, result = message.entry, message.result
+        if result is not None and id(result) not in awaiting:
+            orphan = Repair("orphaned_result", entry.id, "The result has no call, so it was left out.")
+            grouped.left_out.append((entry.seq, orphan))
+            grouped.newest_orphan_seq = entry.seq
+            continue
+        repairs = repair(message, codec)
+        if not message.parts:
+            grouped.left_out += [(entry.seq, one) for one in repairs]
+        elif message.role != "tool":
+            exchanges.append(Exchange(message, [], repairs, message.last_seq))
+            awaiting.update((id(call.result), exchanges[-1]) for call in message.calls if call.result)
+        elif exchanges:  # With no result, it holds what its own format wants back, such as an approval.
+            exchange = exchanges[-1] if result is None else awaiting.pop(id(result))
+            exchange.results.append(message)
+            exchange.repairs += repairs
+            exchange.last_seq = entry.seq
+            if exchange is not exchanges[-1]:
+                exchange.repairs.append(Repair("moved_result", entry.id, "The result was moved up to its call."))
+    for exchange in exchanges:
+        # Calls at the very end may be awaiting approval.
+        is_open = exchange is exchanges[-1] and exchange.message.entry.status != "incomplete"
+        if calls := exchange.message.calls:
+            _close_calls(
+                exchange, calls[: (len(calls) - 1) // _CALLS_PER_MESSAGE * _CALLS_PER_MESSAGE] if is_open else calls
+            )
+    return grouped
 
-    def __init__(self) -> None:
-        self.waiting: dict[str | None, list[Result]] = {}  # Newest first.
-        self.surplus: list[Result] = []
-        self._exchanges = 0
 
-    def add_result(self, prompt: Prompt, age: int) -> None:
-        self.waiting.setdefault(prompt.answers, []).append(Result(prompt, age, self._exchanges))
+def _close_calls(exchange: Exchange, calls: list[ToolCall]) -> None:
+    for call in calls:
+        if call.result is None:
+            call.result = ToolResult(call.id, [Text(_STAND_IN)], None, call.name, call.kind, has_id=call.has_id)
+            exchange.results.append(Message("tool", [call.result], entry=exchange.message.entry))
+            detail = f"A call of {call.name} has no result, so it was given a stand-in."
+            exchange.repairs.append(Repair("unanswered_call", call.entry_id, detail))
 
-    def add_message(self, prompt: Prompt, age: int) -> Exchange:
-        exchange = Exchange(prompt, age, self._exchanges, {})
-        self._exchanges += 1
-        # A caller that was shown an open call under its alias answers with that.
-        names = [(alias_of(call), call.stored_id) for call in prompt.calls]
-        for index, own_names in enumerate(names):
-            if results := next(filter(None, map(self.waiting.get, own_names)), None):
-                exchange.results[index] = results.pop()
-        for own_names in names:
-            for name in own_names:
-                self.surplus += self.waiting.pop(name, ())
-        return exchange
 
-    def awaits_call(self, younger_than: int) -> bool:
-        # Dictionaries keep their order, so the first result is the newest.
-        return bool(self.waiting) and next(iter(self.waiting.values()))[0].age < younger_than
+def render(exchange: Exchange, taken_ids: set[str], codec: Codec) -> list[Message]:
+    """The exchange's messages, with call ids that the provider takes and that no earlier exchange has.
 
-    def orphans(self) -> list[Result]:
-        return [*self.surplus, *(result for results in self.waiting.values() for result in results)]
+    The oldest call keeps a repeated id, so that a new turn never changes the prompt before it.
+    """
+    calls = exchange.message.calls
+    for call in calls:
+        # A model can imitate an alias that it was shown.
+        if call.id in taken_ids or not codec.rules.call_id.fullmatch(call.id) or ALIAS.fullmatch(call.id):
+            call.id = alias_of(call)
+            exchange.cost = None
+            if call.result is not None:
+                call.result.call_id = call.id
+            if call.has_id:
+                detail = f"A call's id was repeated, or is not one that the provider takes, so it is {call.id}."
+                exchange.repairs.append(Repair("call_id", call.entry_id, detail))
+        taken_ids.add(call.id)
+    if len(calls) <= _CALLS_PER_MESSAGE and all(call.has_id for call in calls):
+        return exchange.messages
+    return _in_order_of_calls(exchange, calls)
+
+
+def _in_order_of_calls(exchange: Exchange, calls: list[ToolCall]) -> list[Message]:
+    """Results without ids are matched by their order. A message with too many calls becomes several."""
+    results = {id(message.result): message for message in exchange.results}
+    if len(calls) > _CALLS_PER_MESSAGE:
+        detail = f"The message has more than {_CALLS_PER_MESSAGE} calls, so it was split."
+        exchange.repairs.append(Repair("too_many_calls", exchange.message.entry.id, detail))
+        exchange.cost = None
+    later = set(map(id, calls[_CALLS_PER_MESSAGE:]))
+    opening = replace(exchange.message, parts=[part for part in exchange.message.parts if id(part) not in later])
+    messages: list[Message] = []
+    for start in range(0, len(calls), _CALLS_PER_MESSAGE):
+        batch = calls[start : start + _CALLS_PER_MESSAGE]
+        messages.append(Message("assistant", [*batch], entry=opening.entry) if start else opening)
+        messages += [results[id(call.result)] for call in batch if call.result]
+    return messages

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from chatkeep.formats.fields import load
+from chatkeep.model.entries import Entry
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.json_input import parse_value
 from chatkeep.model.replies import CALLS_PER_REPLY, Delta
@@ -97,6 +99,11 @@ def to_message(deltas: list[Delta], message_id: str) -> dict[str, Any]:
 def as_delta(message: dict[str, Any]) -> Delta:
     calls = [{"index": index} | call for index, call in enumerate(message.get("tool_calls") or ())]
     return message | {"tool_calls": calls} if calls else message
+
+
+def delta_of(entry: Entry) -> Delta:
+    """A reply that has ended, as one delta. It may since have been replaced by a message of another format."""
+    return as_delta(load(entry.message)) if entry.format == "chat" else {}
 
 
 def advance(lengths: list[int], delta: Delta, is_whole: bool) -> Delta:

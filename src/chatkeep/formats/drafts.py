@@ -5,10 +5,12 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
-from chatkeep.formats.transcript import check_as_chat, preview_of
+from chatkeep.formats.fields import Fields, load, text_at
+from chatkeep.formats.registry import CODECS, decode, recognise
+from chatkeep.formats.traits import preview_of, role_of, text_of_entry
 from chatkeep.model import limits
-from chatkeep.model.entries import Entry, NewEntry
-from chatkeep.model.errors import InvalidRequest, LimitExceeded, TooLarge
+from chatkeep.model.entries import Entry, NewEntry, Replacement
+from chatkeep.model.errors import InvalidRequest, LimitExceeded, MissingField, TooLarge, WrongType
 from chatkeep.model.json_input import compact, compact_object, count_values, parse_value
 from chatkeep.model.names import check_id, check_metadata, new_id
 from chatkeep.model.times import to_stamp
@@ -28,6 +30,11 @@ class Draft(Struct):
     role: str
     preview: str | None
     has_chosen_id: bool = False
+    has_own_id: bool = False  # Its message carries the id, so a message with the same id is a later state of it.
+
+    @property
+    def needs_converting(self) -> bool:
+        return self.entry.format != "chat"
 
 
 class _Shape(Struct):
@@ -46,9 +53,28 @@ def split_list(messages: Raw, param: str) -> list[Raw]:
     return parse_value(messages, list[Raw], param)
 
 
-def to_draft(entry: Entry, where: str = "message", has_chosen_id: bool = False) -> Draft:
-    message = check_as_chat(entry.format, entry.message, where)
-    return Draft(entry, message.role if message else "custom", preview_of(message), has_chosen_id)
+def to_draft(entry: Entry, where: str = "message", has_chosen_id: bool = False, value: Fields | None = None) -> Draft:
+    """Check the message, so that no view of it can fail later. `value` is the message, if the caller has loaded it."""
+    CODECS[entry.format].check(entry.message, where)
+    messages = decode(entry, value)
+    return Draft(entry, role_of(messages), preview_of(messages), has_chosen_id)
+
+
+def parse_replacement(new: Replacement, entry_id: str) -> Draft:
+    message = compact_object(new.message, "message")
+    check_message_size(message, "message")
+    return _recognised(Entry(entry_id, 0, None, "", message=message, format=new.format), "message", True)
+
+
+def has_own_id(entry: Entry) -> bool:
+    return CODECS[entry.format].has_own_id
+
+
+def is_converted_copy(sent: Entry, stored: Entry) -> bool:
+    """Whether a message is what a transcript in its format shows of an entry of another."""
+    sent_messages, stored_messages = decode(sent), decode(stored)
+    is_other_format = sent_messages[0].format != stored_messages[0].format
+    return is_other_format and text_of_entry(stored_messages) in text_of_entry(sent_messages)
 
 
 def is_same_message(first: Raw, second: Raw) -> bool:
@@ -68,9 +94,31 @@ def _parse_draft(item: Raw, where: str) -> Draft:
     check_message_size(item, where)
     shape = parse_value(item, _Shape, where)
     if shape.message is UNSET or shape.role is not UNSET:
-        return to_draft(Entry(new_id("msg"), 0, None, "", message=item), where)
+        return _recognised(Entry(new_id("msg"), 0, None, "", message=item), where, False)
     new = parse_value(item, NewEntry, where)
-    return to_draft(_checked_entry(new, where), f"{where}.message", new.id is not None)
+    return _recognised(_checked_entry(new, where), f"{where}.message", new.id is not None)
+
+
+def _recognised(entry: Entry, where: str, has_chosen_id: bool) -> Draft:
+    """An entry that names no format gets the one that its message's shape tells."""
+    value = load(entry.message)
+    if type(value) is not dict:
+        raise WrongType(f"{where} must be a JSON object.", where)
+    if entry.format == "chat":
+        if (codec := recognise(value)) is None:
+            raise MissingField(
+                f"{where}.role is required: the message is in none of the formats {', '.join(CODECS)}. "
+                'Send an item of an unknown type as {"message": ..., "format": "responses"}.',
+                f"{where}.role",
+            )
+        entry.format = codec.name
+    own_id = text_at(value, "id") if has_own_id(entry) else None
+    if own_id and not has_chosen_id:
+        check_id(own_id, f"{where}.id")
+        entry.id, has_chosen_id = own_id, True
+    draft = to_draft(entry, where, has_chosen_id, value)
+    draft.has_own_id = own_id == entry.id
+    return draft
 
 
 def check_message_size(message: Raw, where: str) -> None:

@@ -1,83 +1,155 @@
-"""LangChain messages, in the `{"type", "data"}` form of its `messages_to_dict`, as chat messages.
+"""LangChain messages, in the `{"type", "data"}` form of its `messages_to_dict`.
 
 They are read as plain data. Nothing here imports LangChain, or anything that a message names.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 from msgspec import Raw, Struct
 
-from chatkeep.formats.chat import ROLES, ChatMessage, Content, Function, ToolCall, check_count, check_parts
+from chatkeep.formats import chat
+from chatkeep.formats.codec import Codec
+from chatkeep.formats.content_parts import read_content
+from chatkeep.formats.fields import Fields, as_text, check_count, object_at, objects_at, text_at, without_none
+from chatkeep.formats.message import (
+    Media,
+    Message,
+    Part,
+    Refusal,
+    StableIds,
+    ToolCall,
+    lone_text,
+    split_results,
+    text_of,
+)
 from chatkeep.model.errors import InvalidRequest
-from chatkeep.model.json_input import EMPTY_OBJECT, parse_value
+from chatkeep.model.json_input import parse_value
 
-_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "function"}
+ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "function"}
+SUMMARY_SOURCE = "summarization"  # `SummarizationMiddleware` marks its message with this `lc_source`.
+
+_TYPES = {"user": "human", "assistant": "ai", "system": "system", "developer": "system"}
 
 
 class _Call(Struct, gc=False):
     name: str | None = None
-    args: Raw = EMPTY_OBJECT
     id: str | None = None
 
 
-class _InvalidCall(Struct, gc=False):
-    name: str | None = None
+class _InvalidCall(_Call):
     args: str | None = None
-    id: str | None = None
 
 
 class _Data(Struct, gc=False):
-    content: Content = None
+    content: str | list[Raw] | None = None
     role: str = ""
     tool_calls: tuple[_Call, ...] = ()
     invalid_tool_calls: tuple[_InvalidCall, ...] = ()
     tool_call_id: str | None = None
-    response_metadata: Raw = EMPTY_OBJECT
 
 
-class Message(Struct, gc=False):
+class _Message(Struct, gc=False):
     type: str
     data: _Data
 
 
-def as_chat(raw: Raw, where: str) -> ChatMessage | None:
-    """Check a caller's message, so that `to_chat` cannot fail on it later."""
-    message = parse_value(raw, Message, where)
-    data = message.data
+def _check(raw: Raw, where: str) -> None:
+    message = parse_value(raw, _Message, where)
     if message.type == "remove":
         raise InvalidRequest(f"{where} is a RemoveMessage, which is an instruction and not a message.", where)
-    check_parts(data.content, f"{where}.data.content")
-    check_count(data.tool_calls + data.invalid_tool_calls, f"{where}.data.tool_calls")
-    return to_chat(message)
+    if isinstance(message.data.content, list):
+        chat.check_parts(message.data.content, f"{where}.data.content")
+    check_count(message.data.tool_calls + message.data.invalid_tool_calls, f"{where}.data.tool_calls")
 
 
-def to_chat(message: Message) -> ChatMessage:
-    data = message.data
-    calls = None
-    if data.tool_calls or data.invalid_tool_calls:
-        calls = [
-            ToolCall(call.id or "", Function(call.name or "", bytes(call.args).decode())) for call in data.tool_calls
-        ]
-        calls += [
-            ToolCall(call.id or "", Function(call.name or "", call.args or "")) for call in data.invalid_tool_calls
-        ]
-    return ChatMessage(_ROLES.get(message.type) or _other_role(message), data.content, calls, data.tool_call_id)
+def _decode(value: Fields) -> list[Message]:
+    data = value["data"]
+    role: Any = ROLES.get(value["type"]) or _other_role(value["type"], data.get("role", ""))
+    extras = object_at(data, "additional_kwargs")
+    calls = _read_calls(data, extras) if role == "assistant" else []
+    parts = read_content(data.get("content"), bool(calls))
+    if role in ("tool", "function"):
+        result = chat.read_result(data, parts, is_legacy=role == "function")
+        result.is_error = data.get("status") == "error"
+        return [Message("tool", [result], data)]
+    if extras.get("lc_source") == SUMMARY_SOURCE:
+        return [Message("custom", parts, data, is_summary=True)]
+    if refusal := text_at(extras, "refusal"):
+        parts.append(Refusal(refusal))
+    messages = split_results(role, [*parts, *calls], data)
+    messages[-1].name, messages[-1].chat_fields = text_at(data, "name") or None, extras or None
+    return messages
 
 
-def response_metadata_of(message: Message) -> Raw:
-    return _if_object(message.data.response_metadata)
-
-
-def payload_of(custom: Message) -> Raw:
-    """A custom message carries it as its first part."""
-    content = custom.data.content
-    return _if_object(content[0]) if content and isinstance(content, list) else EMPTY_OBJECT
-
-
-def _other_role(message: Message) -> str:
-    kind = message.type.removesuffix("MessageChunk").lower()
+def _other_role(message_type: str, role: str) -> str:
+    kind = message_type.removesuffix("MessageChunk").lower()
     if kind == "chat":
-        return _ROLES.get(message.data.role) or (message.data.role if message.data.role in ROLES else "custom")
-    return _ROLES.get(kind, "custom")
+        return ROLES.get(role) or (role if role in chat.ROLES else "custom")
+    return ROLES.get(kind, "custom")
 
 
-def _if_object(value: Raw) -> Raw:
-    return value if value == EMPTY_OBJECT or memoryview(value)[0] == ord("{") else EMPTY_OBJECT
+def _read_calls(data: Fields, extras: Fields) -> list[ToolCall]:
+    listed = [*data.get("tool_calls", ()), *data.get("invalid_tool_calls", ())]
+    if not listed:
+        calls = chat.read_calls(extras)
+        for call in calls:
+            call.chat_fields, call.stored = call.stored, None
+        return calls
+    originals = {text_at(call, "id"): call for call in objects_at(extras, "tool_calls")}
+    return [
+        ToolCall(
+            call.get("id") or "",
+            call.get("name") or "",
+            as_text(arguments) if (arguments := call.get("args", {})) is not None else "",
+            slot=slot,
+            chat_fields=originals.get(call.get("id")),
+        )
+        for slot, call in enumerate(listed)
+    ]
+
+
+def _encode(run: Sequence[Message]) -> list[Fields]:
+    encoded: list[Fields] = []
+    ids = StableIds()  # `add_messages` would keep only one of the messages that share an id.
+    for message in run:
+        data = dict(message.stored or {"id": ids.next(message)})
+        if (result := message.result) is not None:
+            kind, parts = "tool", result.parts
+            data |= without_none(tool_call_id=result.call_id, name=result.name)
+            data["status"] = "error" if result.is_error else "success"
+        else:
+            kind, parts = _TYPES[message.role], message.parts
+            data |= without_none(name=message.name)
+        if kind == "ai":
+            calls = [{"name": one.name, "args": one.input, "id": one.id, "type": "tool_call"} for one in message.calls]
+            data |= {"tool_calls": calls, "invalid_tool_calls": []}
+        encoded.append({"type": kind, "data": data | {"content": _encode_content(parts), "type": kind}})
+    return encoded
+
+
+def _encode_content(parts: list[Part]) -> str | list[Fields]:
+    shown = [part for part in parts if type(part) is not ToolCall or part.kind == "hosted"]
+    if (text := lone_text(shown) if shown else "") is not None:
+        return text
+    return [part.stored or _encode_part(part) for part in shown]
+
+
+def _encode_part(part: Part) -> Fields:
+    if not isinstance(part, Media):
+        return {"type": "text", "text": text_of([part])}
+    filename = part.name_to_send if part.kind == "file" and part.data else part.filename
+    media_type = part.likely_type if part.data else part.media_type
+    located = without_none(base64=part.data, url=part.url, file_id=part.file_id, mime_type=media_type)
+    return {"type": part.kind} | located | ({"extras": {"filename": filename}} if filename else {})
+
+
+CODEC = Codec(
+    name="langchain",
+    recognises=lambda value: "role" not in value and type(value.get("type")) is str and type(value.get("data")) is dict,
+    check=_check,
+    decode=_decode,
+    encode=_encode,
+    carries=lambda role, media: bool(media.data or media.url or media.file_id),
+    has_chat_content=True,
+)

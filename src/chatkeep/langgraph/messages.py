@@ -14,7 +14,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from msgspec import Raw
 
 from chatkeep.formats.chat import ROLES
-from chatkeep.formats.transcript import check_as_chat
+from chatkeep.formats.registry import CODECS
 from chatkeep.model import limits
 from chatkeep.model.checkpoints import LONGEST_PIECE_ID, OCCURRENCE_MARK, NewPiece, Piece
 from chatkeep.model.errors import InvalidRequest
@@ -205,7 +205,7 @@ def _likenesses(message: Any) -> Iterator[Piece]:
 def _can_be_shown(piece: Piece) -> bool:
     if piece.format == "chat" or piece.format == "langchain":
         try:
-            check_as_chat(piece.format, parse_document(bytes(piece.message), Raw), "message")
+            CODECS[piece.format].check(parse_document(bytes(piece.message), Raw), "message")
         except InvalidRequest:
             return False
     return True

@@ -8,12 +8,12 @@ import msgspec
 
 from chatkeep.formats.drafts import to_draft
 from chatkeep.history.checkpoints.rows import scan, unpack_state, unpack_writes
-from chatkeep.history.messages.tree import decode_entry
 from chatkeep.history.search.checking import check_coverage, check_segments
 from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow
 from chatkeep.history.sessions.summaries import find_summary
 from chatkeep.model import limits
 from chatkeep.model.checkpoints import numbers_in
+from chatkeep.model.entries import decode_entry
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.storage import Database, Transaction
 from chatkeep.storage.tables import TABLES
@@ -164,7 +164,8 @@ async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[
                 preview = draft.preview
                 if entry.status == "streaming":
                     found.reply = found.reply or position
-                if (entry.id, entry.seq, entry.parent_id, draft.role) != (message_id, seq, ids.get(parent, ""), role):
+                is_misplaced = (entry.id, entry.seq, entry.parent_id) != (message_id, seq, ids.get(parent, ""))
+                if is_misplaced or (draft.role != role and not session.is_stale):
                     yield f"message {seq} disagrees with its row or its parent"
             if place is None:
                 continue
@@ -175,6 +176,8 @@ async def _check_session(tx: Transaction, session: SessionRow) -> AsyncIterator[
             if preview is not None:
                 found.preview_position, found.preview = position, preview
     found.head_id = ids[found.head]
+    if session.is_stale:
+        found.preview_position, found.preview = session.preview_position, session.preview
     for column in SessionRow.__struct_fields__:
         if getattr(found, column) != getattr(session, column):
             yield f"{column} disagrees with its messages"

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import logging
 import os
+import time
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
@@ -16,9 +17,10 @@ from chatkeep.history.search.invalidation import drop_deleted_terms
 from chatkeep.history.sessions.deletion import finish_purge, let_others_write, unfinished_purges
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.maintenance.retention import Retention, remove_idle_sessions
+from chatkeep.maintenance.upgrading import refresh_stale_sessions
 from chatkeep.model import times
-from chatkeep.model.errors import DiskFull
-from chatkeep.storage import Database
+from chatkeep.model.errors import DiskFull, Unavailable
+from chatkeep.storage import Database, open_database
 from chatkeep.storage.migrations import build_indexes, check_ready
 
 _log = logging.getLogger("chatkeep")
@@ -34,6 +36,18 @@ _BUILD_SECONDS = 600.0
 _LEASE_CHECK_SECONDS = 1.0
 _LONGEST_RETENTION_PAUSE = timedelta(hours=1)
 _ROWS_PER_BATCH = 1000
+_REFRESH_SECONDS_AT_OPENING = 1.0  # After a migration. A small store then never shows a stale preview.
+
+
+async def open_to_serve(location: str) -> Database:
+    db = await open_database(location, create=True)
+    try:
+        with contextlib.suppress(Unavailable):  # A full disk still serves reads.
+            await refresh_stale_sessions(db, time.monotonic() + _REFRESH_SECONDS_AT_OPENING)
+    except BaseException:
+        await db.close()
+        raise
+    return db
 
 
 async def run_upkeep(db: Database, retention: Retention | None = None) -> None:
@@ -44,6 +58,7 @@ async def run_upkeep(db: Database, retention: Retention | None = None) -> None:
         chores.create_task(_repeat(functools.partial(check_ready, db), _READY_SECONDS))
         chores.create_task(_repeat(functools.partial(build_indexes, db), _BUILD_SECONDS))
         chores.create_task(_repeat(functools.partial(_scrub_when_possible, db), _SCRUB_SECONDS))
+        chores.create_task(_repeat(functools.partial(refresh_stale_sessions, db), _BUILD_SECONDS))
         chores.create_task(_repeat(functools.partial(tidy, db), _TIDY_SECONDS))
         chores.create_task(_repeat(functools.partial(update_index, db, is_background=True), _INDEX_SECONDS))
         chores.create_task(_repeat(functools.partial(end_lapsed_replies, db), _LEASE_CHECK_SECONDS))

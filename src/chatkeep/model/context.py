@@ -1,11 +1,11 @@
 """A context is what a model is sent: a view of a branch that fits a budget. The transcript is never changed."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Raw, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from chatkeep.model import limits
-from chatkeep.model.entries import Entry
+from chatkeep.model.entries import Entry, Format, RawMessage
 from chatkeep.model.names import Id, check_id
 from chatkeep.model.times import Stamp
 
@@ -19,6 +19,10 @@ RepairKind = Literal[
     "too_many_calls",
     "content",
     "summary",
+    "role_order",
+    "dropped_steps",
+    "shortened",
+    "file_cost",
 ]
 
 
@@ -29,14 +33,17 @@ class Repair(Struct):
 
 
 class Context(Struct):
-    messages: list[Annotated[Raw, Meta(extra_json_schema={"$ref": "#/components/schemas/ChatMessage"})]]
+    messages: list[RawMessage]
     tokens: int
     dropped: Annotated[int, Meta(description="How many entries of the branch were left out for the budget.")]
     repairs: list[Repair]
+    system: Annotated[str | list[Any], Meta(description="Only in a format that keeps it apart.")] | UnsetType = UNSET
 
 
 class ContextQuery(Struct, forbid_unknown_fields=True):
     max_tokens: Annotated[int, Meta(ge=1, le=limits.LARGEST_INTEGER, description="The budget for the messages.")]
+    format: Format = "chat"
+    alternate: Annotated[bool, Meta(description="Make roles alternate, after one system message.")] = False
 
 
 class NewSummary(Struct, forbid_unknown_fields=True):
@@ -68,3 +75,5 @@ class ContextSource(Struct):
     count: Annotated[int, Meta(description="How many entries follow `leading` on the branch.")]
     latest: Annotated[list[Entry], Meta(description="The newest of those, oldest first.")]
     next_cursor: Annotated[str | None, Meta(description="Pages further back through the session's messages.")]
+    opening: Annotated[Entry | None, Meta(description="The entry after `leading`, if it has a system part.")] = None
+    task: Annotated[Entry | None, Meta(description="The newest user message, if it is older than `latest`.")] = None

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from chatkeep.model import limits
@@ -14,8 +15,8 @@ from chatkeep.model.times import Stamp, ZonedTime
 Int64 = Annotated[int, Meta(ge=-limits.LARGEST_INTEGER, le=limits.LARGEST_INTEGER)]
 Seq = Annotated[int, Meta(ge=1, le=limits.MESSAGES_PER_SESSION)]
 Format = Annotated[
-    Literal["chat", "responses", "langchain"],
-    Meta(description="A Chat Completions message, a Responses item, or a LangChain message dict."),
+    Literal["chat", "responses", "langchain", "anthropic", "gemini", "pydantic_ai", "ai_sdk_ui", "ai_sdk_model"],
+    Meta(description="Whose message it is. `chat` is Chat Completions, and `responses` an item of OpenAI's Responses."),
 ]
 RawMessage = Annotated[
     Raw, Meta(extra_json_schema={"anyOf": [{"$ref": "#/components/schemas/ChatMessage"}, {"type": "object"}]})
@@ -30,6 +31,7 @@ RawMessageList = Annotated[
                 "anyOf": [
                     {"$ref": "#/components/schemas/ChatMessage"},
                     {"$ref": "#/components/schemas/NewEntry"},
+                    {"type": "object", "description": "A message of another format, which its shape tells."},
                 ]
             },
         }
@@ -71,6 +73,11 @@ class NewEntry(EntryFields, kw_only=True, forbid_unknown_fields=True):
     parent_id: str | None = None
 
 
+class Replacement(Struct, forbid_unknown_fields=True):
+    message: RawMessage
+    format: Format = "chat"
+
+
 class Append(Struct, forbid_unknown_fields=True):
     messages: RawMessageList
     parent_id: (
@@ -106,15 +113,21 @@ class BatchPart(Struct, forbid_unknown_fields=True):
             raise InvalidRequest("replace belongs on the last part.", "replace")
 
 
+Latest = Annotated[
+    int, Meta(ge=1, le=limits.PAGE_ITEMS, description="Take the newest N; the cursor then pages backwards.")
+]
+
+
+class TranscriptQuery(Struct, forbid_unknown_fields=True):
+    format: Format = "chat"
+    limit: PageSize | None = None
+    latest: Latest | None = None
+    cursor: CursorText | None = None
+
+
 class EntryQuery(Struct, forbid_unknown_fields=True):
     limit: PageSize | None = None
-    latest: (
-        Annotated[
-            int,
-            Meta(ge=1, le=limits.PAGE_ITEMS, description="Take the newest N; the cursor then pages backwards."),
-        ]
-        | None
-    ) = None
+    latest: Latest | None = None
     branches: Annotated[Literal["current", "all"], Meta(description="`all` gives the whole tree.")] = "current"
     cursor: CursorText | None = None
 
@@ -125,3 +138,12 @@ class EntryPage(Struct):
     joined: bytes
     next_cursor: str | None
     has_other_formats: bool  # False: every message is a chat message already.
+
+
+decode_entry = msgspec.json.Decoder(Entry).decode
+_decode_list = msgspec.json.Decoder(list[Entry]).decode
+
+
+def decode_entries(joined: bytes) -> list[Entry]:
+    """The entries of a page, which is read as their JSON with commas between."""
+    return _decode_list(b"[%b]" % joined)

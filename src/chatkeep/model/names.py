@@ -39,6 +39,14 @@ def check_id(value: str, param: str) -> None:
         raise InvalidRequest(f"{param} must be valid UTF-8, without control characters.", param)
 
 
+def is_id(value: str) -> bool:
+    try:
+        check_id(value, "id")
+    except InvalidRequest:
+        return False
+    return True
+
+
 def check_ids(**values: object) -> None:
     """Check those of the named ids that are set."""
     for param, value in values.items():

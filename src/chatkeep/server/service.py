@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from chatkeep.chat.live import Live
 from chatkeep.maintenance.retention import Retention
-from chatkeep.maintenance.upkeep import run_upkeep
+from chatkeep.maintenance.upkeep import open_to_serve, run_upkeep
 from chatkeep.model import limits
 from chatkeep.server.auth.credentials import Credentials
 from chatkeep.server.auth.rate_limit import RateLimit
@@ -15,7 +15,7 @@ from chatkeep.server.telemetry import Telemetry
 from chatkeep.sharing import Quota
 from chatkeep.sharing.accounts import Account, Shares
 from chatkeep.sharing.work import on_account
-from chatkeep.storage import Database, open_database
+from chatkeep.storage import Database
 
 
 class OpenStore(NamedTuple):
@@ -43,7 +43,7 @@ class Service:
             return self._store
         async with self._opening:
             if self._store is None:
-                db = await open_database(self._location, create=True)
+                db = await open_to_serve(self._location)
                 age = self.settings.retention
                 upkeep = asyncio.create_task(
                     run_upkeep(db, Retention(age, self.settings.expire_pinned) if age else None),

@@ -13,11 +13,11 @@ from msgspec import UNSET, Raw, Struct, UnsetType
 from msgspec.structs import replace
 
 from chatkeep.history.checkpoints.exporting import state_pages
-from chatkeep.history.messages.tree import decode_entries
 from chatkeep.history.sessions.exporting import metric_pages, tree_pages
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import ArchivedCheckpoint, ArchivedPiece
 from chatkeep.model.context import Summary
+from chatkeep.model.entries import decode_entries
 from chatkeep.model.errors import InvalidRequest, MalformedJSON
 from chatkeep.model.json_input import parse_document
 from chatkeep.model.sessions import PAIR_FIELDS

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import AsyncIterator
+from itertools import groupby
 
-import msgspec
-
-from chatkeep.formats.chat import Content, text_of, without_thinking
-from chatkeep.formats.transcript import ToolLinks, Turn
+from chatkeep.formats.message import Media, Opaque, Part, Refusal, Text, ToolCall, ToolResult, text_of
 from chatkeep.history.messages.transcripts import PACED_PAGE, open_transcript
 from chatkeep.history.time_slices import Pace
 from chatkeep.model.callers import Owner
@@ -16,36 +14,39 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>#&|~!$]")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-class _Part(msgspec.Struct):
-    type: str = ""
-
-
 async def write_session(db: Database, owner: Owner, number: int) -> AsyncIterator[bytes]:
     transcript = await open_transcript(db, owner, number, PACED_PAGE)
-    session, links, pace = transcript.session, ToolLinks(), Pace()
+    session, pace = transcript.session, Pace()
     yield f"# {_inline(session.title)}\n\nSession {_inline(session.id)}, begun {_time(session.created_at)}\n\n".encode()
-    async for turns in transcript.pages():
-        for turn in turns:
+    async for run in transcript.runs():
+        for message in run:
             await pace.rest_if_due()
-            yield _turn(turn, links).encode()
+            if blocks := _blocks(message.result.parts if message.result else message.parts):
+                when = "" if message.entry.time_is_estimated else f", {_time(message.entry.created_at)}"
+                yield "\n\n".join([f"## {message.role.capitalize()}{when}", *blocks, ""]).encode()
 
 
-def _turn(turn: Turn, links: ToolLinks) -> str:
-    text = text_of(turn.message.content)
-    blocks = [_fenced(text)] if text.strip() else []
-    blocks += [f"Not shown: {_inline(kind)}" for kind in _other_parts(turn.message.content)]
-    for call in links.calls(turn):
-        blocks += [f"Calls {_inline(call.function.name)}:", _fenced(call.function.arguments)]
-    if not blocks:
-        return ""
-    when = "" if turn.time_is_estimated else f", {_time(turn.created_at)}"
-    return "\n\n".join([f"## {turn.message.role.capitalize()}{when}", *blocks, ""])
+def _blocks(parts: list[Part]) -> list[str]:
+    blocks = []
+    for is_said, group in groupby(parts, lambda part: isinstance(part, Text | Refusal)):
+        if not is_said:
+            blocks += [block for part in group for block in _other_blocks(part)]
+        elif (text := text_of(list(group))).strip():
+            blocks.append(_fenced(text))
+    return blocks
 
 
-def _other_parts(content: Content) -> list[str]:
-    parts = without_thinking(content) or () if isinstance(content, list) else ()
-    kinds = [msgspec.json.decode(part, type=_Part).type for part in parts if memoryview(part)[0] == ord("{")]
-    return [kind for kind in kinds if not kind.endswith("text")]
+def _other_blocks(part: Part) -> list[str]:
+    match part:
+        case ToolCall():
+            return [f"Calls {_inline(part.name)}:", _fenced(part.arguments)]
+        case ToolResult():
+            return ["Result:", *_blocks(part.parts)] if part.parts else []
+        case Media():
+            return [f"Not shown: {_inline(part.filename or part.kind)}"]
+        case Opaque(is_content=True):
+            return [f"Not shown: {_inline(part.kind)}"]
+    return []
 
 
 def _fenced(text: str) -> str:
@@ -58,7 +59,7 @@ def _inline(text: str) -> str:
 
 
 def _printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _time(stamp: str) -> str:

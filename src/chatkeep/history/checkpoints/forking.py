@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from chatkeep.formats.stand_ins import stand_in_for
 from chatkeep.history.checkpoints.message_versions import PIECE_JSON, REPEAT_MARK, forget_message, unused_among
 from chatkeep.history.checkpoints.rows import IN_NAMESPACE, Thread, is_one_call, save_thread, unpack_state
-from chatkeep.history.messages.tree import decode_entry, fetch_entries
+from chatkeep.history.messages.tree import fetch_entries
 from chatkeep.history.sessions.rows import SessionRow
+from chatkeep.model.entries import decode_entry
 from chatkeep.storage import Row, Transaction
 
 _INPUT_CHANNEL = "__start__"

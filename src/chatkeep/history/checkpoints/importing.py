@@ -12,8 +12,9 @@ from msgspec import UNSET
 
 from chatkeep.history.checkpoints.message_versions import digest_of
 from chatkeep.history.checkpoints.rows import Thread, pack_state, pack_writes, save_thread
-from chatkeep.history.messages.tree import decode_entry, last_living, prepare_to_walk, select_by_id
+from chatkeep.history.messages.tree import last_living, prepare_to_walk, select_by_id
 from chatkeep.model.checkpoints import FIRST_OTHER_NUMBER, ArchivedCheckpoint, ArchivedPiece, Piece, numbers_in
+from chatkeep.model.entries import decode_entry
 from chatkeep.storage import Row, Transaction
 
 _OF_THREAD = "WHERE owner = $1 AND session = $2"

@@ -12,21 +12,22 @@ import msgspec
 from msgspec.structs import replace
 
 from chatkeep.formats.drafts import Draft, to_draft
+from chatkeep.formats.registry import decode
 from chatkeep.history.checkpoints.loading import load_ancestors
 from chatkeep.history.checkpoints.message_versions import PIECE_JSON, REPEAT_MARK, select_pieces
 from chatkeep.history.checkpoints.rows import Budget, Thread, writes_of
 from chatkeep.history.messages.appending import extend_branch
 from chatkeep.history.messages.tree import (
     Node,
-    decode_entry,
     fetch_entries,
+    last_living,
     move_head,
     replace_message,
     select_by_id,
     tip_of,
     trace_branch,
 )
-from chatkeep.history.sessions.summaries import forget_summary_of
+from chatkeep.history.sessions.summaries import forget_summary_of, store_summary
 from chatkeep.model import limits, times
 from chatkeep.model.checkpoints import (
     MOST_PIECES_REFERRED_TO,
@@ -37,7 +38,8 @@ from chatkeep.model.checkpoints import (
     Value,
     numbers_in,
 )
-from chatkeep.model.entries import Entry
+from chatkeep.model.context import NewSummary
+from chatkeep.model.entries import Entry, decode_entry
 from chatkeep.model.errors import InvalidRequest, LimitExceeded
 from chatkeep.storage import Transaction
 
@@ -89,6 +91,7 @@ async def sync_transcript(
         for number, is_added in arrivals:
             if number in pieces and pieces[number].is_live:
                 await sync.place(pieces[number], is_added)
+        await sync.settle_summary(None)
 
 
 async def _return_to(tx: Transaction, thread: Thread, tip_seq: int, has_travelled: bool) -> None:
@@ -117,7 +120,13 @@ async def _find_arrivals(
         return [(number, True) for number in now[len(earlier) :]]
     are_added = await _compare(tx, thread, earlier, now)
     # On another branch, an entry may hold another version.
-    return [(number, is_added) for number, is_added in zip(now, are_added, strict=True) if is_added or has_travelled]
+    # The message after a new one shows where a summary ends.
+    follow_added = [False, *are_added]
+    return [
+        (number, is_added)
+        for number, is_added, follows_added in zip(now, are_added, follow_added, strict=False)
+        if is_added or follows_added or has_travelled
+    ]
 
 
 async def _find_in_writes(
@@ -177,6 +186,7 @@ class _TranscriptSync:
         self._changed_ids: set[str] = set()
         self._drafted: set[int] = set()
         self._repeated_bytes = 0
+        self._summary: tuple[str, int] | None = None  # Its text and its parent, until its reach is known.
 
     async def look_up(self, ids: list[str]) -> None:
         columns = "id, position, parent, place IS NOT NULL, role IS NOT NULL"
@@ -185,6 +195,7 @@ class _TranscriptSync:
 
     async def place(self, piece: _Piece, is_added: bool) -> None:
         entry = self._entries.get(piece.message_id)
+        await self.settle_summary(entry)
         if entry is None:
             if await self._append(piece, piece.message_id):
                 await self._hand_over(piece, self._session.end)
@@ -198,6 +209,15 @@ class _TranscriptSync:
                 await self._append(piece, repeat_id)
             else:
                 await self._rejoin(repeat_id)
+
+    async def settle_summary(self, first_kept: _Placed | None) -> None:
+        """Make a summary that the graph just wrote the session's, in place of all before the first message it kept."""
+        if self._summary is None:
+            return
+        (text, parent), self._summary = self._summary, None
+        through = first_kept.parent if first_kept and first_kept.is_current else parent
+        if through and (last := await last_living(self._tx, self._session, through)):
+            await store_summary(self._tx, self._session, NewSummary(text, last.id), times.now())
 
     async def _rejoin(self, entry_id: str) -> bool:
         """Step onto an entry that an earlier run left just under the head."""
@@ -214,6 +234,8 @@ class _TranscriptSync:
             parent = self._session.head
             await extend_branch(self._tx, self._session, [draft], "", {})
             self._entries[entry_id] = _Placed(self._session.end, parent, True, True)
+            if parent and draft.role == "custom" and (message := decode(draft.entry)[0]).is_summary and message.text:
+                self._summary = (message.text, parent)
         return draft is not None
 
     async def _replace(self, piece: _Piece, position: int) -> None:

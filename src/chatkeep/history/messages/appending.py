@@ -5,24 +5,26 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec import UNSET, Raw
 
-from chatkeep.formats.drafts import Draft, is_same_message, parse_drafts
+from chatkeep.formats.drafts import Draft, has_own_id, is_converted_copy, is_same_message, parse_drafts
 from chatkeep.history.accounts.ownership import find_session, lock_session
 from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.messages.tree import (
     Node,
     check_named_bytes,
-    decode_entry,
     fetch_entries,
     find_message,
     move_head,
+    prepare_to_walk,
+    replace_message,
     select_by_id,
     weigh_by_id,
 )
 from chatkeep.history.sessions.rows import LONG_WORK_BYTES, SessionRow, save_branch
+from chatkeep.history.sessions.summaries import forget_summary_of
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
-from chatkeep.model.entries import Append
-from chatkeep.model.errors import Conflict, Gone, InvalidRequest, LimitExceeded, StaleHead
+from chatkeep.model.entries import Append, decode_entry
+from chatkeep.model.errors import Conflict, Gone, InvalidRequest, LimitExceeded, ReplyInProgress, StaleHead
 from chatkeep.model.sessions import SessionRef
 from chatkeep.sharing import in_thread
 from chatkeep.storage import Database, Row, Transaction
@@ -90,23 +92,68 @@ async def extend_branch(
 async def append_drafts(tx: Transaction, session: SessionRow, request: Append, drafts: list[Draft]) -> list[Stored]:
     """Append to a locked session, and save it."""
     known = await _find_known(tx, session, drafts)
+    is_changed = await _update_own(tx, session, drafts, known)
     first_new = next((index for index, draft in enumerate(drafts) if draft.entry.id not in known), None)
-    if first_new is None:  # A repeat of an earlier append: the head has moved on, and must stay.
+    if first_new is None and not is_changed:  # A repeat of an earlier append: the head has moved on, and must stay.
         return await extend_branch(tx, session, drafts, "", known)
     if request.expected_head_id is not UNSET and request.expected_head_id != session.head_id:
         raise StaleHead(
             "The session's head is no longer expected_head_id. Read the session again, then retry.",
             "expected_head_id",
         )
-    if request.parent_id is not UNSET:
+    if first_new is not None and request.parent_id is not UNSET:
         parent = await find_message(tx, session, request.parent_id, "parent_id") if request.parent_id else None
         if first_new:  # The start of this branch is stored already, so the rest continues it.
             resent_id = drafts[first_new - 1].entry.id
             parent = Node(known[resent_id][0], resent_id)
         await move_head(tx, session, parent)
+    elif first_new and drafts[first_new - 1].has_own_id:
+        resent_id = drafts[first_new - 1].entry.id
+        await _branch_if_regenerated(tx, session, Node(known[resent_id][0], resent_id))
     stored = await extend_branch(tx, session, drafts, times.now(), known)
     await save_branch(tx, session)
     return stored
+
+
+async def _update_own(tx: Transaction, session: SessionRow, drafts: list[Draft], known: dict[str, Stored]) -> bool:
+    """Store the later states of messages that carry their own ids. Return whether there were any."""
+    is_changed = False
+    for draft in drafts:
+        position, stored = known.get(draft.entry.id, (0, b"")) if draft.has_own_id else (0, b"")
+        if not stored or is_same_message((entry := decode_entry(stored)).message, draft.entry.message):
+            continue
+        if is_converted_copy(draft.entry, entry):
+            draft.entry = msgspec.structs.replace(draft.entry, message=entry.message, format=entry.format)
+        else:
+            known[entry.id], is_changed = (position, await rewrite_entry(tx, session, position, stored, draft)), True
+    return is_changed
+
+
+async def rewrite_entry(tx: Transaction, session: SessionRow, position: int, stored: bytes, draft: Draft) -> bytes:
+    """Give the entry `stored` the draft's message, and return its JSON. The caller saves `session`."""
+    if session.reply == position:
+        raise ReplyInProgress("This reply is still being written. Wait for it to end, or cancel it.")
+    held = "SELECT 1 FROM pieces WHERE owner = $1 AND session = $2 AND message_id = $3"
+    if session.has_checkpoints and await tx.fetch(held, session.owner, session.number, draft.entry.id):
+        raise Conflict("A graph's state holds this message. Change it with the graph's update_state.", "message_id")
+    prepare_to_walk(tx, session)
+    await forget_summary_of(tx, session, position)
+    entry = msgspec.structs.replace(decode_entry(stored), message=draft.entry.message, format=draft.entry.format)
+    await replace_message(tx, session, position, stored, msgspec.structs.replace(draft, entry=entry))
+    return _encode(entry)
+
+
+async def _branch_if_regenerated(tx: Transaction, session: SessionRow, resent: Node) -> None:
+    """A chat that is saved again without a message that it had was edited. Other APIs' messages stay on the branch."""
+    if resent.position == session.head:
+        return
+    rows = await tx.fetch(
+        "SELECT place FROM messages WHERE owner = $1 AND place >= $2 AND place <= $3 ORDER BY place LIMIT 2",
+        *(session.owner, resent.position, session.end),
+    )
+    is_current = len(rows) == 2 and rows[0][0] == resent.position
+    if not is_current or has_own_id(decode_entry((await fetch_entries(tx, session, [rows[1][0]]))[0])):
+        await move_head(tx, session, resent)
 
 
 async def _find_known(tx: Transaction, session: SessionRow, drafts: list[Draft]) -> dict[str, Stored]:
@@ -138,7 +185,7 @@ def number_entry(session: SessionRow, draft: Draft, parent_id: str | None, now: 
     session.written_bytes += len(entry)
     session.largest_entry = max(session.largest_entry, len(entry))
     session.updated_at = max(session.updated_at, created_at)
-    session.has_other_formats = session.has_other_formats or draft.entry.format != "chat"
+    session.has_other_formats = session.has_other_formats or draft.needs_converting
     if is_current:
         session.head, session.head_id = session.end, draft.entry.id
         session.message_count += 1

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from chatkeep.formats.transcript import parse_turns, preview_of
+from chatkeep.formats.registry import decode
+from chatkeep.formats.traits import preview_of
 from chatkeep.history.accounts.ownership import find_session, select_sessions
 from chatkeep.history.messages.reading import Span, read_span
-from chatkeep.history.messages.tree import decode_entries, fetch_entries, find_message, prepare_to_walk, trace_branch
+from chatkeep.history.messages.tree import fetch_entries, find_message, prepare_to_walk, trace_branch
 from chatkeep.history.replies.chunks import fill_in_reply
 from chatkeep.history.sessions.rows import POSITIONS_PER_SESSION, SessionRow
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
-from chatkeep.model.entries import Entry, Seq
+from chatkeep.model.entries import Entry, Seq, decode_entries, decode_entry
 from chatkeep.model.names import check_id, check_ids
 from chatkeep.model.records import FEEDBACK
 from chatkeep.model.sessions import Session
@@ -139,7 +140,7 @@ async def opening_words(db: Database, owner: Owner, session_ids: list[str]) -> d
         "AND id = ANY($3) AND title IS NULL",
         session_ids,
     )
-    return {id_: preview_of(parse_turns(entry)[0].message) if entry else None for id_, entry in rows}
+    return {id_: preview_of(decode(decode_entry(entry))) if entry else None for id_, entry in rows}
 
 
 async def list_projects(db: Database, owner: Owner) -> list[str]:

@@ -15,6 +15,7 @@ from chatkeep.formats.items import (
     entry_and_slot,
     items_of,
     new_item_id,
+    opens_on_result,
     parse_items,
     without_item,
 )
@@ -22,25 +23,20 @@ from chatkeep.history.accounts.ownership import ensure_owner, find_session, lock
 from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.messages.appending import extend_branch, read_drafts
 from chatkeep.history.messages.reading import Span, read_span
-from chatkeep.history.messages.tree import (
-    decode_entries,
-    decode_entry,
-    fetch_entries,
-    prepare_to_walk,
-    replace_message,
-    select_by_id,
-)
+from chatkeep.history.messages.tree import fetch_entries, prepare_to_walk, replace_message, select_by_id
 from chatkeep.history.sessions.deletion import check_may_delete, remove_message
 from chatkeep.history.sessions.lifecycle import insert_session
 from chatkeep.history.sessions.rows import SessionRow, encode_metadata, save_branch
 from chatkeep.history.sessions.summaries import forget_summary_of
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
-from chatkeep.model.entries import Entry
-from chatkeep.model.errors import Conflict, InvalidRequest, NotFound
+from chatkeep.model.entries import Entry, decode_entries, decode_entry
+from chatkeep.model.errors import InvalidRequest, NotFound
 from chatkeep.model.names import check_no_nul, new_id
 from chatkeep.model.sessions import NewSession, Session, SessionChanges
 from chatkeep.storage import Database, Transaction
+
+_ENTRIES_TO_LOOK_BACK = 32
 
 
 class _Spot(NamedTuple):
@@ -106,8 +102,12 @@ async def add_items(db: Database, owner: Owner, session_id: str, items: Raw, ide
 
     async def replay(tx: Transaction, receipt: Receipt) -> list[Item]:
         number, spots = receipt
-        stored = await fetch_entries(tx, await find_session(tx, owner, number), [at for at, _ in spots])
-        return [_item_in(decode_entry(entry), slot) for entry, (_, slot) in zip(stored, spots, strict=True)]
+        session = await find_session(tx, owner, number)
+        stored = await fetch_entries(tx, session, [at for at, _ in spots])
+        return [
+            await _item_in(tx, session, decode_entry(entry), slot)
+            for entry, (_, slot) in zip(stored, spots, strict=True)
+        ]
 
     return await write_once(
         db, owner, idempotency_key, ("items", session_id, items), perform, replay, within=session_id
@@ -131,8 +131,9 @@ async def list_items(
             first, last = (session.origin, min(following, session.end)) if is_backward else (following, session.end)
             joined, following = await read_span(tx, session, Span("place", first, last), batch, is_backward)
             entries = decode_entries(joined)
-            for entry in reversed(entries) if is_backward else entries:
-                for item in reversed(items_of(entry)) if is_backward else items_of(entry):
+            listed = list(zip(entries, await _items_of(tx, session, entries), strict=True))
+            for entry, items in reversed(listed) if is_backward else listed:
+                for item in reversed(items) if is_backward else items:
                     spot = (session.origin + entry.seq, item.slot)
                     if spot < start if is_backward else spot > start:
                         page_bytes += len(item.written)
@@ -156,22 +157,16 @@ async def delete_item(
     async def perform(tx: Transaction) -> tuple[Session, Receipt]:
         session = await lock_session(tx, owner, session_id)
         entry, item = await _find_item(tx, session, item_id)
-        if len(items_of(entry)) == 1:
+        if len(items_of([entry])[0]) == 1:
             await remove_message(tx, owner, session, entry.id)
-        elif entry.format == "chat":
+        else:
             position, stored = session.origin + entry.seq, msgspec.json.encode(entry)
             check_may_delete(owner, stored)
-            rest = to_draft(replace(entry, message=without_item(entry.message, item.slot)))
+            rest = to_draft(replace(entry, message=without_item(entry, item.slot)))
             prepare_to_walk(tx, session)
             await forget_summary_of(tx, session, position)
             await replace_message(tx, session, position, stored, rest)
             await save_branch(tx, session)
-        else:
-            raise Conflict(
-                "This item is part of a LangChain message, which a checkpoint may hold. "
-                "Delete the whole message, with DELETE /v1/sessions/{session_id}/messages/{message_id}.",
-                "item_id",
-            )
         return session.public(), [session.number]
 
     async def replay(tx: Transaction, receipt: Receipt) -> Session:
@@ -218,7 +213,7 @@ async def _release_id(tx: Transaction, session: SessionRow, position: int) -> No
 
 
 async def _find_spots(tx: Transaction, session: SessionRow, item_ids: list[str]) -> dict[str, _Spot]:
-    """An id is an entry's own, or else that of a call inside an entry."""
+    """An id is an entry's own, or else that of an item inside an entry."""
     if not item_ids:
         return {}
     calls = {item_id: call for item_id in item_ids if (call := entry_and_slot(item_id))}
@@ -242,7 +237,7 @@ async def _fetch_shown(tx: Transaction, session: SessionRow, spots: dict[str, _S
     return {
         item.id: _Placed(position, item)
         for position, entry in zip(positions, stored, strict=True)
-        for item in items_of(decode_entry(entry))
+        for item in (await _items_of(tx, session, [decode_entry(entry)]))[0]
     }
 
 
@@ -251,11 +246,20 @@ async def _find_item(tx: Transaction, session: SessionRow, item_id: str) -> tupl
     if not spot.is_current:
         raise _no_such_item("item_id")
     entry = decode_entry((await fetch_entries(tx, session, [spot.position]))[0])
-    return entry, _item_in(entry, spot.slot)
+    return entry, await _item_in(tx, session, entry, spot.slot)
 
 
-def _item_in(entry: Entry, slot: int) -> Item:
-    for item in items_of(entry):
+async def _items_of(tx: Transaction, session: SessionRow, entries: list[Entry]) -> list[list[Item]]:
+    """For consecutive entries of the current branch."""
+    earlier: list[Entry] = []
+    if opens_on_result(entries):
+        before = Span("place", session.origin, session.origin + entries[0].seq - 1)
+        earlier = decode_entries((await read_span(tx, session, before, _ENTRIES_TO_LOOK_BACK, is_backward=True))[0])
+    return items_of(entries, earlier)
+
+
+async def _item_in(tx: Transaction, session: SessionRow, entry: Entry, slot: int) -> Item:
+    for item in (await _items_of(tx, session, [entry]))[0]:
         if item.slot == slot:
             return item
     raise _no_such_item("item_id")

@@ -5,6 +5,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from chatkeep.history.accounts.ownership import find_session, find_session_with
 from chatkeep.history.messages.tree import fetch_entries, is_known_current, prepare_to_walk, trace_branch
 from chatkeep.history.replies.chunks import fill_in_reply
@@ -80,6 +82,12 @@ def cursor_from(session: SessionRow, seq: int) -> str:
     """A cursor that pages forward along the current branch, starting with this message."""
     tip_seq = (session.head or session.end) - session.origin
     return _Cursor(session.number, False, limits.PAGE_ITEMS, seq, tip_seq).encode()
+
+
+def cursor_at(cursor: str, seq: int) -> str:
+    """The same cursor, moved on to a message of its branch."""
+    moved = replace(decode_cursor(cursor, _Cursor), next_seq=seq)
+    return (replace(moved, tip_seq=seq) if moved.is_backward else moved).encode()
 
 
 def backward_cursor(session: SessionRow, position: int) -> str:

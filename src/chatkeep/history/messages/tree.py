@@ -9,17 +9,15 @@ from typing import NamedTuple
 import msgspec
 
 from chatkeep.formats.drafts import Draft
-from chatkeep.formats.transcript import parse_turns, preview_of
+from chatkeep.formats.registry import decode
+from chatkeep.formats.traits import preview_of
 from chatkeep.history.search.invalidation import note_changed_message
 from chatkeep.history.sessions.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.history.sessions.titles import forget_title_of
 from chatkeep.model import limits
-from chatkeep.model.entries import Entry
+from chatkeep.model.entries import decode_entry
 from chatkeep.model.errors import NotFound, TooLarge
 from chatkeep.storage import Row, Transaction
-
-decode_entry = msgspec.json.Decoder(Entry).decode
-_decode_list = msgspec.json.Decoder(list[Entry]).decode
 
 
 class Node(NamedTuple):
@@ -32,11 +30,6 @@ class Branch(NamedTuple):
 
     fork: int
     detour: list[int]
-
-
-def decode_entries(joined: bytes) -> list[Entry]:
-    """The entries of a page, which is read as their JSON with commas between."""
-    return _decode_list(b"[%b]" % joined)
 
 
 def prepare_to_walk(tx: Transaction, session: SessionRow) -> None:
@@ -168,7 +161,7 @@ async def replace_message(tx: Transaction, session: SessionRow, position: int, s
     await note_changed_message(tx, session, position, has_new_text=True)
     session.written_bytes += max(0, len(entry) - len(stored))
     session.largest_entry = max(session.largest_entry, len(entry))
-    session.has_other_formats = session.has_other_formats or draft.entry.format != "chat"
+    session.has_other_formats = session.has_other_formats or draft.needs_converting
     if position >= (session.preview_position or 0):
         await refresh_preview(tx, session)
 
@@ -182,4 +175,4 @@ async def refresh_preview(tx: Transaction, session: SessionRow) -> None:
         session.end,
     )
     session.preview_position = row[0] if row else None
-    session.preview = preview_of(parse_turns(row[1])[0].message) if row else None
+    session.preview = preview_of(decode(decode_entry(row[1]))) if row else None

@@ -5,9 +5,9 @@ from msgspec import Raw, Struct
 
 from chatkeep.formats.deltas import to_message
 from chatkeep.formats.drafts import to_draft
-from chatkeep.history.messages.tree import decode_entry, fetch_entries, replace_message
+from chatkeep.history.messages.tree import fetch_entries, replace_message
 from chatkeep.history.sessions.rows import SessionRow
-from chatkeep.model.entries import Entry
+from chatkeep.model.entries import Entry, decode_entry
 from chatkeep.model.replies import Delta
 from chatkeep.storage import Transaction
 

@@ -8,14 +8,15 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
-from chatkeep.formats.deltas import MOST_STRANDS, advance, as_delta, join_deltas
+from chatkeep.formats.deltas import MOST_STRANDS, advance, delta_of, join_deltas
 from chatkeep.history.accounts.ownership import find_session
 from chatkeep.history.messages.reading import Span, read_span
-from chatkeep.history.messages.tree import decode_entry, fetch_entries
+from chatkeep.history.messages.tree import fetch_entries
 from chatkeep.history.replies.chunks import OF_SESSION, ReplyRow, decode_deltas, find_reply, split_entries
 from chatkeep.history.sessions.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
+from chatkeep.model.entries import decode_entry
 from chatkeep.model.errors import Gone, InvalidRequest
 from chatkeep.model.replies import Delta
 from chatkeep.sse import Event
@@ -131,7 +132,7 @@ async def _read_ending(tx: Transaction, session: SessionRow, position: Position)
     else:
         [data] = await fetch_entries(tx, session, [at], min(size, LONG_WORK_BYTES + 1))
         entry = decode_entry(data)
-        whole = as_delta(_decode_message(entry.message)) if entry.format == "chat" else {}
+        whole = delta_of(entry)
         events, name = _chunk(position, message_id, whole, is_whole=True), "end"
     position.reply_seq, position.deltas, position.lengths = 0, 0, []
     return [*events, position.event(name, data)]
@@ -144,6 +145,3 @@ def _chunk(position: Position, message_id: str, delta: Delta, is_whole: bool) ->
 
 def _unknown_id() -> InvalidRequest:
     return InvalidRequest("Last-Event-ID is not the id of an event of this session.", "Last-Event-ID")
-
-
-_decode_message = msgspec.json.Decoder(Delta, float_hook=float).decode

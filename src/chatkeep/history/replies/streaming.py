@@ -17,7 +17,7 @@ from chatkeep.formats.drafts import to_draft
 from chatkeep.history.accounts.ownership import find_session, lock_session
 from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.messages.appending import extend_branch
-from chatkeep.history.messages.tree import decode_entry, fetch_entries, find_message, replace_message
+from chatkeep.history.messages.tree import fetch_entries, find_message, replace_message
 from chatkeep.history.replies.chunks import (
     OF_SESSION,
     ReplyRow,
@@ -29,7 +29,7 @@ from chatkeep.history.replies.chunks import (
 from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow, note_write, save_branch
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
-from chatkeep.model.entries import Entry
+from chatkeep.model.entries import Entry, decode_entry
 from chatkeep.model.errors import Conflict, ReplyEnded, ReplyInProgress, TooLarge
 from chatkeep.model.names import check_id, new_id
 from chatkeep.model.replies import (

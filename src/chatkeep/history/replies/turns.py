@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from chatkeep.formats.chat import ChatMessage, answered_call_id
 from chatkeep.formats.drafts import Draft
-from chatkeep.formats.transcript import parse_turns
+from chatkeep.formats.message import Message
+from chatkeep.formats.pairing import join_fragments, paired
+from chatkeep.formats.registry import decode_all
 from chatkeep.history.accounts.ownership import ensure_owner, lock_session, session_key, set_columns
 from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.messages.appending import extend_branch
@@ -22,7 +23,7 @@ from chatkeep.history.sessions.rows import SessionRow
 from chatkeep.history.sessions.titles import has_copied_title, title_from
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
-from chatkeep.model.entries import Entry
+from chatkeep.model.entries import Entry, decode_entries
 from chatkeep.model.errors import InvalidRequest, ReplyEnded, SessionNotFound, TooManyTurns
 from chatkeep.model.records import NewMetric
 from chatkeep.model.replies import Chunks, NewReply
@@ -35,7 +36,7 @@ LEASE_SECONDS = 10
 class Question(Struct):
     session: NewSession  # Made if it is missing.
     drafts: list[Draft]  # Tool results, then user messages. It is empty for a regeneration.
-    results: list[ChatMessage]
+    results: int = 0  # How many of the drafts are tool results.
 
 
 class Slot(Struct):
@@ -165,20 +166,22 @@ async def _last_prompt(tx: Transaction, session: SessionRow) -> Node:
 
 
 async def _check_results(tx: Transaction, session: SessionRow, question: Question) -> None:
-    waiting = await _open_calls(tx, session)
-    for result in question.results:
-        if (call_id := answered_call_id(result)) not in waiting:
-            raise InvalidRequest(
-                "A tool result answers no open call. Send one result for each tool call of the last reply. "
-                "If the results are stored already, send regenerate=true instead.",
-                "messages",
-            )
-        waiting.remove(call_id)
-    if waiting and len(question.results) == len(question.drafts):
-        raise InvalidRequest(f"{len(waiting)} tool call(s) still lack a result. Send them all at once.", "messages")
+    results = decode_all(draft.entry for draft in question.drafts[: question.results])
+    last_reply = await _last_reply(tx, session)
+    paired(last_reply + results)
+    if not all(message.result and message.result.is_paired for message in results):
+        raise InvalidRequest(
+            "A tool result answers no open call. Send one result for each tool call of the last reply. "
+            "If the results are stored already, send regenerate=true instead.",
+            "messages",
+        )
+    waiting = sum(call.result is None for call in last_reply[0].calls)
+    if waiting and question.results == len(question.drafts):
+        raise InvalidRequest(f"{waiting} tool call(s) still lack a result. Send them all at once.", "messages")
 
 
-async def _open_calls(tx: Transaction, session: SessionRow) -> list[str | None]:
+async def _last_reply(tx: Transaction, session: SessionRow) -> list[Message]:
+    """The assistant's newest message and those after it, unless the user has spoken since."""
     said = await tx.fetch_one(
         "SELECT place FROM messages WHERE owner = $1 AND place > $2 AND place <= $3 AND role = 'user' "
         "ORDER BY place DESC LIMIT 1",
@@ -188,9 +191,6 @@ async def _open_calls(tx: Transaction, session: SessionRow) -> list[str | None]:
     )
     since_then = Span("place", (said[0] if said else session.origin) + 1, session.end)
     joined, _ = await read_span(tx, session, since_then, limits.PAGE_ITEMS // 2, is_backward=True)
-    answered = set()
-    for turn in reversed(parse_turns(joined, session.has_other_formats)):
-        if turn.message.role == "assistant":
-            return [call.id for call in turn.message.tool_calls or () if call.id not in answered]
-        answered.add(answered_call_id(turn.message))
-    return []
+    messages = join_fragments(decode_all(decode_entries(joined)))
+    replies = [at for at, one in enumerate(messages) if one.role == "assistant" and (one.calls or not one.is_fragment)]
+    return messages[replies[-1] :] if replies else []

@@ -27,7 +27,7 @@ _TITLES = (
 )
 _MESSAGES = (
     "SELECT position, (SELECT sessions.id FROM sessions WHERE number = session), "
-    "(SELECT title FROM sessions WHERE number = session), role, place, "
+    "(SELECT title FROM sessions WHERE number = session), place, "
     f"CASE WHEN length(entry) <= {_SMALL_ENTRY_BYTES} THEN entry END "
     "FROM messages WHERE owner = $1 AND position = ANY($2) AND role IS NOT NULL"
 )
@@ -77,11 +77,11 @@ async def read_documents(
                 position, session_id, title, created_at = row
                 yield Document(position, session_id, title, None, None, True, created_at, title)
                 continue
-            position, session_id, title, role, place, entry = row
+            position, session_id, title, place, entry = row
             # A deleted session's messages outlast its row for a moment.
             if session_id is not None and (entry := entry or await _read_large(reader, owner_id, position)):
                 is_long = len(entry) > LONG_WORK_BYTES // 4
-                message_id, created_at, text = (
+                message_id, role, created_at, text = (
                     await in_thread(read_searchable, entry) if is_long else read_searchable(entry)
                 )
                 yield Document(position, session_id, title, message_id, role, place is not None, created_at, text)

@@ -7,10 +7,10 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import AsyncIterator, Iterable
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from chatkeep.formats.chat import Role
+from chatkeep.formats.chat import ROLES
 from chatkeep.history.accounts.ownership import OWNER_ID, find_session, select_sessions
 from chatkeep.history.search.backlog import HAS_BACKLOG, PROGRESS_COLUMNS, Progress
 from chatkeep.history.search.documents import Document, Key, microseconds, read_documents, session_of
@@ -36,7 +36,6 @@ _FIRST_SEGMENTS = 2
 _SEGMENTS_PER_READ = 64
 _KEYS_PER_READ = 512
 _LONG_TEXT_CHARACTERS = 32 * limits.KIB
-_ROLES = get_args(Role)
 
 # So that searches which arrive together do not each index the same backlog.
 _CATCHING_UP: WeakValueDictionary[tuple[Database, asyncio.AbstractEventLoop, int], asyncio.Lock] = WeakValueDictionary()
@@ -122,10 +121,11 @@ class _Finder:
     def __init__(self, db: Database, query: SearchQuery) -> None:
         self._db, self._query, self._matcher, self._pace = db, query, Matcher(query.q), Pace()
         self._lookups = self._matcher.lookups()[:_MOST_LOOKUPS]
-        if query.role is not None:
-            if query.role not in _ROLES:
-                raise InvalidRequest(f"role must be one of: {', '.join(_ROLES)}.", "role")
-            self._lookups.append(Lookup(role_term(query.role), False))
+        self._role = "tool" if query.role == "function" else query.role  # The legacy name of the same role.
+        if self._role is not None:
+            if query.role not in ROLES:
+                raise InvalidRequest(f"role must be one of: {', '.join(ROLES)}.", "role")
+            self._lookups.append(Lookup(role_term(self._role), False))
         # A hit's key lies strictly between these.
         largest = limits.LARGEST_INTEGER
         self._low: Key = (microseconds(query.after) if query.after else -largest, largest)
@@ -150,7 +150,7 @@ class _Finder:
         return Page(hits, False, None)
 
     async def _confirm(self, document: Document) -> Hit | None:
-        if self._query.role not in (None, document.role):
+        if self._role not in (None, document.role):
             return None
         if len(document.text) > _LONG_TEXT_CHARACTERS:
             found = await in_thread(self._matcher.snippet, document.text)

@@ -1,55 +1,39 @@
-"""The text of an entry that search reads: its text parts and its tool calls, without thinking or media."""
+"""The text of an entry that search reads: what was said, tools' calls and results, and files' names."""
 
 import json
 import re
+from collections.abc import Iterator
 
-import msgspec
-from msgspec import Raw, Struct
-
-from chatkeep.formats.chat import ChatMessage, Content, as_function, text_of
-from chatkeep.formats.transcript import check_as_chat
+from chatkeep.formats.message import Media, Part, Refusal, Text, ToolCall, ToolResult
+from chatkeep.formats.registry import decode
+from chatkeep.formats.traits import role_of
+from chatkeep.model.entries import decode_entry
 
 _DATA_URL = re.compile(r"""data:[\w.+-]{1,64}/[\w.+-]{1,128}(?:;[\w.+=-]{1,64}){,8},[^\s"')]*""")
+_ENCRYPTED = re.compile(r'"encrypted_?[a-zA-Z]{,16}":"[^"]*+"')  # Hosted search gives pages so.
 _JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
 
 
-class _Entry(Struct, gc=False):
-    id: str
-    created_at: str
-    message: Raw
-    format: str = "chat"
+def read_searchable(stored: bytes) -> tuple[str, str, str, str]:
+    """Return the entry's id, role, time and text."""
+    entry = decode_entry(stored)
+    messages = decode(entry)
+    texts = [text for message in messages if not message.is_summary for text in _texts(message.parts, False) if text]
+    role = "assistant" if messages[0].is_fragment else role_of(messages)
+    return entry.id, role, entry.created_at, _DATA_URL.sub(" ", "\n".join(texts))
 
 
-class _ItemParts(Struct, gc=False):
-    content: Raw = Raw(b"null")
-    output: Raw = Raw(b"null")
-
-
-_decode_entry = msgspec.json.Decoder(_Entry).decode
-_decode_item_parts = msgspec.json.Decoder(_ItemParts).decode
-_decode_content = msgspec.json.Decoder(Content).decode
-
-
-def read_searchable(stored: bytes) -> tuple[str, str, str]:
-    """Return the entry's id, its time and its text."""
-    entry = _decode_entry(stored)
-    message = check_as_chat(entry.format, entry.message, "message")
-    if message is not None and message.content and entry.format == "responses":
-        # The chat form runs an item's parts together, which would make one word of two.
-        item = _decode_item_parts(entry.message)
-        message.content = _decode_content(item.output if message.role == "tool" else item.content)
-    return entry.id, entry.created_at, _DATA_URL.sub(" ", _text(message)) if message else ""
-
-
-def _text(message: ChatMessage) -> str:
-    content = message.content
-    texts = [text_of([part]) for part in content] if isinstance(content, list) else [content or ""]
-    if message.role in ("tool", "function"):
-        texts = [_unescape(text) if text.startswith(("{", "[")) else text for text in texts]
-    for call in (*map(as_function, message.tool_calls or ()), message.function_call):
-        if call is not None:
-            texts.append(f"{call.name} {_unescape(call.arguments)}")
-    return "\n".join(filter(None, texts))
+def _texts(parts: list[Part], is_output: bool) -> Iterator[str]:
+    for part in parts:
+        if isinstance(part, Text | Refusal):
+            is_json = is_output and part.text.startswith(("{", "["))
+            yield _unescape(_ENCRYPTED.sub("", part.text)) if is_json else part.text
+        elif isinstance(part, ToolCall):
+            yield f"{part.name} {_unescape(part.arguments)}"
+        elif isinstance(part, ToolResult):
+            yield from _texts(part.parts, True)
+        elif isinstance(part, Media):
+            yield part.filename or ""
 
 
 def _unescape(json_text: str) -> str:

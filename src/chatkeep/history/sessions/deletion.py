@@ -10,13 +10,14 @@ from typing import NamedTuple
 import msgspec
 
 from chatkeep import sharing
-from chatkeep.formats.agent_records import is_agent_record
+from chatkeep.formats.registry import decode
 from chatkeep.formats.stand_ins import stand_in_for
+from chatkeep.formats.traits import is_agent_record
 from chatkeep.history.accounts.ownership import lock_session
 from chatkeep.history.checkpoints.message_versions import forget_message
 from chatkeep.history.checkpoints.pruning import forget_state
 from chatkeep.history.idempotency import change_once
-from chatkeep.history.messages.tree import decode_entry, fetch_entries, find_message, prepare_to_walk, refresh_preview
+from chatkeep.history.messages.tree import fetch_entries, find_message, prepare_to_walk, refresh_preview
 from chatkeep.history.replies.chunks import OF_SESSION, drop_reply
 from chatkeep.history.search.invalidation import note_changed_message, note_cleared_session, note_deleted_session
 from chatkeep.history.sessions.rows import SessionRow, save_branch
@@ -24,6 +25,7 @@ from chatkeep.history.sessions.summaries import forget_summary_of, remove_summar
 from chatkeep.history.sessions.titles import forget_title_of
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner, Scope
+from chatkeep.model.entries import decode_entry
 from chatkeep.model.names import check_id
 from chatkeep.model.sessions import SessionRef
 from chatkeep.storage import Database, Transaction
@@ -156,7 +158,7 @@ async def remove_all_messages(tx: Transaction, session: SessionRow) -> None:
 
 
 def check_may_delete(owner: Owner, stored: bytes) -> None:
-    if Scope.APPEND not in owner.scopes and is_agent_record(stored):
+    if Scope.APPEND not in owner.scopes and is_agent_record(decode(decode_entry(stored))):
         owner.require(Scope.APPEND, "Deleting a tool call, a tool's result or a system message")
 
 
@@ -178,6 +180,8 @@ async def remove_message(tx: Transaction, owner: Owner, session: SessionRow, mes
     await _adopt_children(tx, session, position, parent, parent_id)
     await _delete_metrics(tx, session, "message_id = $3", message_id)
     if session.has_checkpoints:
+        if role == "custom" and decode(entry)[0].is_summary:  # The session's summary is a copy of it.
+            await remove_summary(tx, session)
         await forget_message(tx, session, message_id, stand_in_for(entry) if role == "tool" else None)
     if session.reply == position:
         await drop_reply(tx, session)

@@ -18,20 +18,13 @@ from chatkeep.history.checkpoints.importing import StateDiffers, import_state, n
 from chatkeep.history.checkpoints.rows import find_thread
 from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.messages.appending import number_entry
-from chatkeep.history.messages.tree import (
-    Node,
-    check_named_bytes,
-    decode_entry,
-    last_living,
-    move_head,
-    select_by_id,
-    weigh_by_id,
-)
+from chatkeep.history.messages.tree import Node, check_named_bytes, last_living, move_head, select_by_id, weigh_by_id
 from chatkeep.history.sessions.lifecycle import insert_session
 from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow, save_branch
 from chatkeep.history.sessions.summaries import find_summary, store_summary
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner, Scope
+from chatkeep.model.entries import decode_entry
 from chatkeep.model.errors import Conflict, InvalidRequest, LimitExceeded
 from chatkeep.model.transfer import DERIVED_ID_PREFIX, Import, Outcome, Resume
 from chatkeep.sharing import in_thread

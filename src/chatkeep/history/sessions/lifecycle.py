@@ -14,19 +14,12 @@ from chatkeep.history.checkpoints.rows import find_thread
 from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.messages.appending import extend_branch, read_drafts
 from chatkeep.history.messages.reading import Span, read_span
-from chatkeep.history.messages.tree import (
-    decode_entries,
-    decode_entry,
-    fetch_entries,
-    find_message,
-    move_head,
-    prepare_to_walk,
-    trace_branch,
-)
+from chatkeep.history.messages.tree import fetch_entries, find_message, move_head, prepare_to_walk, trace_branch
 from chatkeep.history.replies.chunks import as_copied
 from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow, encode_metadata, save_branch
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
+from chatkeep.model.entries import decode_entries, decode_entry
 from chatkeep.model.errors import Conflict, SessionNotFound
 from chatkeep.model.names import new_id
 from chatkeep.model.sessions import (
@@ -149,8 +142,8 @@ async def insert_session(
     row = await tx.fetch_one(
         "INSERT INTO sessions (owner, id, title, project, agent_type, metadata, created_at, updated_at, "
         "has_own_title, written_at, private_metadata, pinned, archived, message_count, last_seq, written_bytes, "
-        "largest_entry) VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9, $10, FALSE, FALSE, 0, 0, 0, 0) "
-        f"ON CONFLICT DO NOTHING RETURNING {ROW_COLUMNS}",
+        "largest_entry, is_stale) VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9, $10, FALSE, FALSE, "
+        f"0, 0, 0, 0, FALSE) ON CONFLICT DO NOTHING RETURNING {ROW_COLUMNS}",
         owner_id,
         request.id or new_id("sess"),
         request.title,

@@ -53,6 +53,7 @@ class SessionRow(Struct, gc=False):
     has_batches: bool
     has_own_title: bool
     written_at: str
+    is_stale: bool
 
     @property
     def origin(self) -> int:

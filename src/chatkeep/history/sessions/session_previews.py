@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
-from chatkeep.formats.chat import text_of
-from chatkeep.formats.transcript import PREVIEW_CHARACTERS, Turn, parse_turns
+from chatkeep.formats.registry import decode
+from chatkeep.formats.traits import PREVIEW_CHARACTERS, text_of_entry
 from chatkeep.history.accounts.ownership import OWNER_ID, select_sessions
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
+from chatkeep.model.entries import decode_entry
 from chatkeep.model.sessions import DEFAULT_TITLE
 from chatkeep.storage import Database, Row
 
@@ -18,7 +19,7 @@ _SMALL_ENTRY_BYTES = 64 * limits.KIB
 _METRIC = "(SELECT {} FROM metrics WHERE metrics.id = latest_metric AND metrics.owner = sessions.owner)"
 _COLUMNS = ", ".join(
     [
-        "number, owner, agent_type, title, created_at, preview, preview_position, has_other_formats",
+        "number, owner, agent_type, title, created_at, preview, preview_position",
         "(SELECT entry FROM messages WHERE position = preview_position AND messages.owner = sessions.owner"
         f" AND length(entry) <= {_SMALL_ENTRY_BYTES})",
         "latest_metric",
@@ -80,7 +81,6 @@ async def _to_previews(db: Database, rows: Sequence[Row]) -> AsyncIterator[list[
         created_at,
         text,
         preview_position,
-        has_others,
         entry,
         metric_id,
         kind,
@@ -88,8 +88,8 @@ async def _to_previews(db: Database, rows: Sequence[Row]) -> AsyncIterator[list[
     ) in rows:
         is_cut = text and (len(text) == PREVIEW_CHARACTERS or "\ufffd" in text)
         if is_cut:
-            turns = parse_turns(entry, has_others) if entry else await _load_large(db, owner_id, preview_position)
-            text = text_of(turns[0].message.content) if turns else None
+            stored = entry or await _load_large(db, owner_id, preview_position)
+            text = text_of_entry(decode(decode_entry(stored))) if stored else None
         metric = None if metric_id is None else LatestMetric(metric_id, kind, Raw(data))
         batch.append(SessionPreview(number, owner_id, agent_type, title or DEFAULT_TITLE, created_at, text, metric))
         if is_cut and not entry:
@@ -98,8 +98,8 @@ async def _to_previews(db: Database, rows: Sequence[Row]) -> AsyncIterator[list[
     yield batch
 
 
-async def _load_large(db: Database, owner_id: int, position: int) -> list[Turn]:
-    """Empty if the message has just been deleted."""
+async def _load_large(db: Database, owner_id: int, position: int) -> bytes | None:
+    """None if the message has just been deleted."""
     async with db.reading() as tx:
         row = await tx.fetch_one("SELECT entry FROM messages WHERE owner = $1 AND position = $2", owner_id, position)
-    return parse_turns(row[0] or b"") if row else []
+    return row[0] if row else None

@@ -1,8 +1,10 @@
 """A title that is a copy of the start of the session's first message, and so goes when that does."""
 
-from chatkeep.formats.transcript import parse_turns, preview_of
+from chatkeep.formats.registry import decode
+from chatkeep.formats.traits import preview_of
 from chatkeep.history.search.invalidation import note_new_title
 from chatkeep.history.sessions.rows import SessionRow, save_columns
+from chatkeep.model.entries import decode_entry
 from chatkeep.storage import Transaction
 
 _TITLE_CHARACTERS = 60
@@ -17,7 +19,7 @@ async def has_copied_title(tx: Transaction, session: SessionRow) -> bool:
         return False
     sql = "SELECT entry FROM messages WHERE owner = $1 AND position = $2 AND role = 'user'"
     first = await tx.fetch_one(sql, session.owner, session.origin + 1)
-    return first is not None and session.title == title_from(preview_of(parse_turns(first[0])[0].message))
+    return first is not None and session.title == title_from(preview_of(decode(decode_entry(first[0]))))
 
 
 async def forget_title_of(tx: Transaction, session: SessionRow, position: int) -> None:

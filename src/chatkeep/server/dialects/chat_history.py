@@ -7,8 +7,7 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from chatkeep.api.endpoints import Api, RequestContext
-from chatkeep.formats.chat import Content, without_thinking
-from chatkeep.formats.transcript import PLAIN_ROLES, FunctionToolCall, PlainRole, ToolLinks, parse_to_relay
+from chatkeep.formats.transcript import PLAIN_ROLES, Content, FunctionToolCall, PlainRole
 from chatkeep.history.messages.transcripts import Transcript, open_transcript
 from chatkeep.history.sessions import deletion, lifecycle, listing
 from chatkeep.model.callers import Scope
@@ -114,16 +113,15 @@ async def delete_history(call: RequestContext, session_id: str) -> Envelope[None
 
 
 async def _messages(transcript: Transcript) -> AsyncIterator[list[HistoryMessage]]:
-    links = ToolLinks()
-    async for turns in transcript.pages(parse_to_relay):
+    async for entries in transcript.pages():
         yield [
             HistoryMessage(
                 role,
-                without_thinking(content) if isinstance(content := message.content, list) else content,
-                to_offset_time(turn.created_at),
-                links.calls(turn) if message.tool_calls or message.function_call else None,
-                links.answered_id(turn) if role == "tool" else None,
+                message.content,
+                to_offset_time(entry.created_at),
+                message.tool_calls or None,
+                message.tool_call_id if role == "tool" else None,
             )
-            for turn in turns
-            if (role := PLAIN_ROLES.get((message := turn.message).role))
+            for entry in entries
+            if (role := PLAIN_ROLES.get((message := entry.message).role))
         ]

@@ -11,9 +11,8 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from chatkeep.api.endpoints import Api, RequestContext
-from chatkeep.formats.chat import text_of
-from chatkeep.formats.transcript import PLAIN_ROLES, PlainRole, Turn, parse_to_relay
-from chatkeep.history.messages.transcripts import open_transcript, take_turns
+from chatkeep.formats.transcript import PLAIN_ROLES, ParsedEntry, PlainRole, shown_text
+from chatkeep.history.messages.transcripts import open_transcript, take_entries
 from chatkeep.history.sessions import deletion, lifecycle, metrics, session_previews
 from chatkeep.model import limits
 from chatkeep.model.callers import Scope
@@ -151,30 +150,32 @@ async def list_chat_messages(call: RequestContext, session_id: str, query: ChatM
     """List a session's messages, oldest first."""
     number, mission_id = _session_number(session_id), query.mission_id
 
-    def wanted(turns: list[Turn]) -> list[Turn]:
-        of_mission = [turn for turn in turns if turn.mission_id == mission_id] if mission_id else turns
-        return [turn for turn in of_mission if turn.message.role in PLAIN_ROLES]
+    def wanted(entries: list[ParsedEntry]) -> list[ParsedEntry]:
+        of_mission = [entry for entry in entries if entry.mission_id == mission_id] if mission_id else entries
+        return [entry for entry in of_mission if entry.message.role in PLAIN_ROLES]
 
     if not query.limit:
         transcript = await open_transcript(call.db, call.owner, number)
-        batches = (_lines(wanted(turns)) async for turns in transcript.pages(parse_to_relay))
+        batches = (_lines(wanted(entries)) async for entries in transcript.pages())
         return await list_response(ChatLines(True, cast(Any, ITEMS)), batches)
     limit = _integer(query.limit)
     if limit is None or limit < 1:
         raise BadRequest("limit must be a whole number, 1 or more.", "limit")
-    window = take_turns(call.db, call.owner, number, min(limit, _MOST_MESSAGES), wanted, query.latest)
-    return await list_response(ChatLines(True, cast(Any, ITEMS)), (_lines(turns) async for turns in window))
+    window = take_entries(call.db, call.owner, number, min(limit, _MOST_MESSAGES), wanted, query.latest)
+    return await list_response(ChatLines(True, cast(Any, ITEMS)), (_lines(entries) async for entries in window))
 
 
 @api.route("GET", "/api/chat/{session_id}/copy", access=Scope.READ, returns=Copied, errors=(404,))
 async def copy_chat(call: RequestContext, session_id: str) -> Response:
     """Get a session's first user message, and all of its metrics."""
     number = _session_number(session_id)
-    window = take_turns(call.db, call.owner, number, 1, lambda turns: [t for t in turns if t.message.role == "user"])
-    opening = [turn async for turns in window for turn in turns]
+    window = take_entries(
+        call.db, call.owner, number, 1, lambda entries: [t for t in entries if t.message.role == "user"]
+    )
+    opening = [entry async for entries in window for entry in entries]
     if not opening:
         raise NotFound("The session has no user message to copy.")
-    data = Opening(text_of(opening[0].message.content), cast(Any, ITEMS))
+    data = Opening(shown_text(opening[0].message), cast(Any, ITEMS))
     return await list_response(Copied(True, data), _copied_metrics(call, number))
 
 
@@ -230,19 +231,19 @@ def _chats(batch: Iterable[session_previews.SessionPreview]) -> list[ChatSession
     ]
 
 
-def _lines(turns: list[Turn]) -> list[ChatLine]:
+def _lines(entries: list[ParsedEntry]) -> list[ChatLine]:
     return [
         ChatLine(
-            PLAIN_ROLES[turn.message.role],
-            text_of(turn.message.content),
-            to_offset_time(turn.created_at),
-            turn.html_generation_id,
-            turn.mission_id,
-            turn.message_type,
-            turn.step_index,
-            turn.step_id,
+            PLAIN_ROLES[entry.message.role],
+            shown_text(entry.message),
+            to_offset_time(entry.created_at),
+            entry.html_generation_id,
+            entry.mission_id,
+            entry.message_type,
+            entry.step_index,
+            entry.step_id,
         )
-        for turn in turns
+        for entry in entries
     ]
 
 

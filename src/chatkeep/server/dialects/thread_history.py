@@ -7,8 +7,7 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from chatkeep.api.endpoints import Api, RequestContext
-from chatkeep.formats.chat import text_of
-from chatkeep.formats.transcript import FunctionToolCall, ToolLinks, parse_to_relay
+from chatkeep.formats.transcript import FunctionToolCall, shown_text
 from chatkeep.history.messages.transcripts import Transcript, open_transcript
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError, MalformedJSON, MissingField, SessionNotFound, WrongType
@@ -23,7 +22,6 @@ _ROLES: dict[str, ThreadRole] = {
     "system": "system",
     "developer": "system",
     "tool": "tool",
-    "function": "tool",
     "custom": "custom",
 }
 
@@ -91,19 +89,18 @@ async def get_thread(call: RequestContext, body: ThreadRequest) -> Response:
 
 
 async def _messages(transcript: Transcript) -> AsyncIterator[list[ThreadMessage]]:
-    links = ToolLinks()
-    async for turns in transcript.pages(parse_to_relay):
+    async for entries in transcript.pages():
         yield [
             ThreadMessage(
-                role := _ROLES[(message := turn.message).role],
-                text_of(message.content),
-                links.calls(turn) if message.tool_calls or message.function_call else [],
-                links.answered_id(turn) if role == "tool" else None,
-                turn.run_id,
-                turn.response_metadata,
-                turn.custom_data,
-                turn.metadata,
-                None if turn.time_is_estimated else turn.created_at[:23] + "Z",
+                role := _ROLES[(message := entry.message).role],
+                shown_text(message),
+                message.tool_calls or [],
+                message.tool_call_id if role == "tool" else None,
+                entry.run_id,
+                entry.response_metadata,
+                entry.custom_data,
+                entry.metadata,
+                None if entry.time_is_estimated else entry.created_at[:23] + "Z",
             )
-            for turn in turns
+            for entry in entries
         ]

@@ -14,9 +14,8 @@ from chatkeep.api.sessions import get_session
 from chatkeep.chat.turn import HOW_TO_GO_ON
 from chatkeep.history.accounts.sign_ins import verify_cookie
 from chatkeep.history.messages import browsing
-from chatkeep.history.messages.tree import decode_entry
 from chatkeep.model.callers import Scope
-from chatkeep.model.entries import Append
+from chatkeep.model.entries import Append, decode_entry
 from chatkeep.model.errors import ChatkeepError, InvalidRequest, Unauthenticated
 from chatkeep.model.json_input import parse_strings
 from chatkeep.model.names import new_id

@@ -2,20 +2,27 @@
 
 import contextlib
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import NamedTuple
 
 import msgspec
 from markupsafe import Markup
 
-from chatkeep.formats.chat import ChatMessage, Content, answered_call_id, as_function, text_of
-from chatkeep.formats.transcript import check_as_chat
+from chatkeep.formats.fields import as_text
+from chatkeep.formats.message import Media, Message, Opaque, Part, Reasoning, ToolCall, ToolResult, lone_text
+from chatkeep.formats.pairing import continues, paired, start_of_last_exchange
+from chatkeep.formats.registry import decode_all
 from chatkeep.history.messages.browsing import Window
 from chatkeep.model.entries import Entry
 from chatkeep.server.web.markup import Typesetter, image
 
 _MOST_PARTS = 100
-_MOST_PART_VALUES = 10_000
-_RESULT_ROLES = ("tool", "function")
+_FOLD = Markup('<details class="fold"><summary><b>{}</b></summary><div>{}</div></details>')
+_ENDINGS = {"cancelled": "Stopped.", "error": "The model failed before it finished."}
+
+
+class _Facts(msgspec.Struct):
+    finish_reason: str = ""
 
 
 @dataclass
@@ -23,11 +30,13 @@ class ToolUse:
     name: str
     summary: str
     arguments: Markup
-    result: "Message | None" = None
+    result: "Article | None" = None
 
 
 @dataclass
-class Message:
+class Article:
+    """What the page shows of one message."""
+
     entry: Entry
     role: str
     body: Markup
@@ -38,113 +47,95 @@ class Message:
     @property
     def ending(self) -> str:
         """Why an incomplete message is so."""
-        match _decoded(bytes(self.entry.response_metadata or b"{}")):
-            case {"finish_reason": "cancelled"}:
-                return "Stopped."
-            case {"finish_reason": "error"}:
-                return "The model failed before it finished."
-            case _:
-                return "This message was not finished."
+        with contextlib.suppress(KeyError, msgspec.ValidationError):
+            return _ENDINGS[msgspec.json.decode(self.entry.response_metadata or b"{}", type=_Facts).finish_reason]
+        return "This message was not finished."
 
 
 class Layout(NamedTuple):
-    messages: list[Message]
+    messages: list[Article]
     before: int | None  # The `seq` that older messages come before, if there are any.
     after: int | None
 
 
 def lay_out(window: Window, at: str | None) -> Layout:
-    parsed = [(entry, _as_chat(entry)) for entry in window.entries]
-    parsed = _without_split_calls(parsed, window, at)
+    messages = paired(_without_split_exchanges(decode_all(window.entries), window, at))
     typesetter = Typesetter()
-    messages: list[Message] = []
-    waiting: dict[str | None, ToolUse] = {}
-    for entry, chat in parsed:
-        if chat is None:
-            messages.append(Message(entry, "item", typesetter.data(bytes(entry.message).decode())))
-            continue
-        is_result = chat.role in _RESULT_ROLES
-        message = Message(entry, "tool" if is_result else chat.role, _body(typesetter, chat.content, is_result))
-        message.is_editable = entry.format == "chat" and chat.role == "user" and isinstance(chat.content, str)
-        # A result where the tree forks stands alone, so that its switcher shows.
-        if is_result and entry.id not in window.siblings and (use := waiting.pop(answered_call_id(chat), None)):
-            use.result = message
-            continue
-        calls = chat.tool_calls or []
-        functions = [(call.id, as_function(call)) for call in calls[:_MOST_PARTS]]
-        for call_id, function in [*functions, *([(None, chat.function_call)] if chat.function_call else [])]:
-            waiting[call_id] = ToolUse(
-                function.name[:200], function.arguments[:200], typesetter.data(function.arguments)
-            )
-            message.calls.append(waiting[call_id])
-        message.hidden_calls = len(calls) - len(functions)
-        messages.append(message)
-    before = parsed[0][0].seq if window.has_older else None
-    return Layout(messages, before, parsed[-1][0].seq if window.has_newer else None)
+    articles: list[Article] = []
+    waiting: dict[int, ToolUse] = {}  # By the identity of the result.
+    for _, group in groupby(messages, lambda message: message.entry.seq):
+        shown = 0
+        for message in group:
+            entry = message.entry
+            if (shown := shown + 1) > _MOST_PARTS:
+                articles[-1].body += Markup('<p class="note">More steps are in the JSON.</p>')
+                break
+            calls = [part for part in message.parts if isinstance(part, ToolCall)]
+            uses = [
+                ToolUse(one.name[:200], one.arguments[:200], typesetter.data(one.arguments))
+                for one in calls[:_MOST_PARTS]
+            ]
+            waiting.update((id(call.result), use) for call, use in zip(calls, uses, strict=False) if call.result)
+            said: list[Part] = [part for part in message.parts if not isinstance(part, ToolCall | ToolResult)]
+            results = [part for part in message.parts if isinstance(part, ToolResult)][:_MOST_PARTS]
+            if said or calls or not results:
+                article = Article(entry, _label(message), _body(typesetter, said, False), uses, len(calls) - len(uses))
+                article.is_editable = message.role == "user" and _is_plain(message)
+                articles.append(article)
+            for result in results:
+                article = Article(entry, "tool", _body(typesetter, result.parts, True))
+                use = waiting.pop(id(result), None)
+                # A result where the tree forks stands alone, so that its switcher shows.
+                if use and (entry.id not in window.siblings or shown > 1 or calls):
+                    use.result = article
+                else:
+                    articles.append(article)
+    before = messages[0].entry.seq if window.has_older else None
+    return Layout(articles, before, messages[-1].entry.seq if window.has_newer else None)
 
 
-def _as_chat(entry: Entry) -> ChatMessage | None:
-    if entry.format == "chat":  # Checked when it was stored, which takes long for a message of many parts.
-        return msgspec.json.decode(entry.message, type=ChatMessage)
-    return check_as_chat(entry.format, entry.message, "message")
+def _label(message: Message) -> str:
+    if message.is_summary:
+        return "summary"
+    return "item" if message.is_fragment and isinstance(message.parts[0], Opaque) else message.role
 
 
-def _without_split_calls(
-    parsed: list[tuple[Entry, ChatMessage | None]], window: Window, at: str | None
-) -> list[tuple[Entry, ChatMessage | None]]:
+def _is_plain(message: Message) -> bool:
+    """Editing sends the text again, so there must be nothing else."""
+    return lone_text(message.parts) is not None and isinstance((message.stored or {}).get("role"), str)
+
+
+def _without_split_exchanges(messages: list[Message], window: Window, at: str | None) -> list[Message]:
     """Leave the calls and results at an open edge to the next window, which holds the rest of them."""
-    others = [index for index, (_, chat) in enumerate(parsed) if chat is None or chat.role not in _RESULT_ROLES]
-    if not others:
-        return parsed
-    first = others[0] if window.has_older else 0
-    last_chat = parsed[others[-1]][1]
-    end = others[-1] if window.has_newer and last_chat and last_chat.tool_calls else len(parsed)
-    loses_target = any(entry.id == at for entry, _ in parsed[:first] + parsed[end:])
-    return parsed if loses_target or first >= end else parsed[first:end]
+    first, end = 0, len(messages)
+    if window.has_older and messages and (messages[0].role == "tool" or messages[0].is_fragment):
+        starts = (n for n in range(1, end) if messages[n].entry is not messages[n - 1].entry)
+        first = next((n for n in starts if not continues(messages[n - 1], messages[n])), end)
+    if window.has_newer and (messages[-1].role == "tool" or messages[-1].is_fragment or messages[-1].calls):
+        end = start_of_last_exchange(messages)
+    loses_target = any(message.entry.id == at for message in messages[:first] + messages[end:])
+    return messages if loses_target or first >= end else messages[first:end]
 
 
-def _body(typesetter: Typesetter, content: Content, is_result: bool) -> Markup:
-    def words(text: str) -> Markup:
-        if not text:
+def _body(typesetter: Typesetter, parts: list[Part], is_output: bool) -> Markup:
+    html = Markup().join(_part(typesetter, part, is_output) for part in parts[:_MOST_PARTS])
+    if len(parts) > _MOST_PARTS:
+        html += Markup('<p class="note">{:,} more parts are in the JSON.</p>').format(len(parts) - _MOST_PARTS)
+    return html
+
+
+def _part(typesetter: Typesetter, part: Part, is_output: bool) -> Markup:
+    match part:
+        case Media(kind="image") if part.as_url:
+            return image(part.as_url)
+        case Media():
+            return Markup('<p class="note">Attachment: {}</p>').format((part.filename or part.likely_type)[:200])
+        case Opaque(kind="step-start") | ToolCall() | ToolResult():
             return Markup()
-        return typesetter.data(text) if is_result else typesetter.prose(text)
-
-    if not isinstance(content, list):
-        return words(content or "")
-    pieces = []
-    for part in content[:_MOST_PARTS]:
-        if text := text_of([part]):
-            pieces.append(words(text))
-        else:
-            pieces.append(_other_part(typesetter, bytes(part)))
-    if len(content) > _MOST_PARTS:
-        pieces.append(Markup('<p class="note">{:,} more parts are in the JSON.</p>').format(len(content) - _MOST_PARTS))
-    return Markup().join(pieces)
-
-
-def _decoded(raw: bytes) -> Any:
-    if raw.count(b",") < _MOST_PART_VALUES:
-        with contextlib.suppress(msgspec.DecodeError, RecursionError):  # Valid JSON can be too much for Python.
-            return msgspec.json.decode(raw)
-    return None
-
-
-def _other_part(typesetter: Typesetter, raw: bytes) -> Markup:
-    match _decoded(raw):
-        case "" | {"text": ""}:
-            return Markup()
-        case {"image_url": {"url": str(url)} | str(url)} | {"type": "image", "url": str(url)}:
-            return image(url)
-        case {"type": "image", "source": {"url": str(url)}}:
-            return image(url)
-        case {"type": "image", "source": {"media_type": str(kind), "data": str(data)}}:
-            return image(f"data:{kind};base64,{data}")
-        case {"type": "image", "mime_type": str(kind), "base64": str(data)}:
-            return image(f"data:{kind};base64,{data}")
-        case {"thinking": str(text)} | {"reasoning": str(text)} | {"text": str(text)}:
-            label, html = "Thinking", typesetter.prose(text)
-        case {"type": str(label)}:
-            html = typesetter.data(raw.decode())
-        case _:
-            label, html = "Part", typesetter.data(raw.decode())
-    return Markup('<details class="fold"><summary><b>{}</b></summary><div>{}</div></details>').format(label[:50], html)
+        case Opaque():
+            return _FOLD.format(part.kind[:50], typesetter.data(as_text(part.stored)))
+        case Reasoning():
+            return _FOLD.format("Thinking", typesetter.prose(part.text))
+    if not part.text:
+        return Markup()
+    return typesetter.data(part.text) if is_output else typesetter.prose(part.text)

@@ -1,7 +1,7 @@
 """Format 2. It is not released yet, so it may still be reshaped."""
 
 from chatkeep.model import times
-from chatkeep.storage.database import Database, Transaction
+from chatkeep.storage.database import Database, Index, Transaction
 from chatkeep.storage.migrations.steps import Migration, sql
 
 # Format 1's code reads one of these in every operation, so a process that still runs it fails before it writes.
@@ -14,11 +14,18 @@ ALTER TABLE purges RENAME COLUMN largest_entry TO entry_bytes;
 _ADDITIONS = """
 -- A caller set the title. Any other may be a copy of the first message, and then goes with it.
 ALTER TABLE sessions ADD COLUMN has_own_title BOOLEAN NOT NULL DEFAULT FALSE;
+-- A caller set `archived`, so a newer export of the chat does not change it.
+ALTER TABLE sessions ADD COLUMN has_own_archived BOOLEAN NOT NULL DEFAULT FALSE;
 ALTER TABLE sessions ADD COLUMN has_batches BOOLEAN NOT NULL DEFAULT FALSE;
 
 ALTER TABLE sessions ADD COLUMN private_metadata {text} NOT NULL DEFAULT '{}';
 -- Keys keep what they could do. Browser tokens do not.
 UPDATE keys SET scopes = scopes || ' private' WHERE kind <> 'token';
+
+-- Format 1 read other stacks' messages as chat messages. Upkeep renews the roles and previews of a stale session.
+ALTER TABLE sessions ADD COLUMN is_stale BOOLEAN NOT NULL DEFAULT TRUE;
+-- Search reads more of a message now. An outdated segment proposes all of its documents until it is rebuilt.
+UPDATE search_segments SET state = 2 WHERE state < 2;
 
 -- The early parts of an append that is too large for one request. They wait here for its last part.
 CREATE TABLE batch_parts (
@@ -39,5 +46,7 @@ async def _add_time_of_last_write(db: Database, tx: Transaction) -> None:
 
 
 MIGRATION = Migration(
-    "times of writing, batches and private data", [sql(_RENAMES), sql(_ADDITIONS), _add_time_of_last_write]
+    "times of writing, batches, private data and more message formats",
+    [sql(_RENAMES), sql(_ADDITIONS), _add_time_of_last_write],
+    [Index("stale_sessions", "sessions", "(number) WHERE is_stale")],
 )

@@ -1,0 +1,48 @@
+"""What the store needs to know of an entry, whatever its format."""
+
+import re
+
+from chatkeep.formats.message import Message, Opaque, Part, Role, ToolCall, ToolResult
+
+PREVIEW_CHARACTERS = 200
+
+_ROLES_BY_RANK: tuple[Role, ...] = ("assistant", "user", "tool", "system", "developer")
+_TOOL_KIND = re.compile("tool|function")
+
+
+def role_of(messages: list[Message]) -> Role:
+    """The role of an entry that decodes to these: the assistant's or the user's if they speak in it.
+
+    `custom` also covers what lists and dialects pass over, such as a reasoning item.
+    """
+    first = messages[0]
+    if len(messages) == 1:
+        return "custom" if first.is_fragment and not first.calls else first.role
+    roles = {message.role for message in messages}
+    return next((role for role in _ROLES_BY_RANK if role in roles), "custom")
+
+
+def text_of_entry(messages: list[Message]) -> str:
+    if len(messages) == 1:
+        return messages[0].text
+    role = role_of(messages)
+    return "\n\n".join(filter(None, (message.text for message in messages if message.role == role)))
+
+
+def preview_of(messages: list[Message]) -> str | None:
+    """What a list shows of an entry, or None for one that lists pass over."""
+    if role_of(messages) == "custom":
+        return None
+    return text_of_entry(messages)[:PREVIEW_CHARACTERS].replace("\0", "\ufffd")
+
+
+def is_agent_record(messages: list[Message]) -> bool:
+    """Whether the entry holds more than what the user or the assistant said."""
+    return any(
+        message.role not in ("user", "assistant") or message.is_fragment or any(map(_is_of_a_tool, message.parts))
+        for message in messages
+    )
+
+
+def _is_of_a_tool(part: Part) -> bool:
+    return isinstance(part, ToolCall | ToolResult) or (isinstance(part, Opaque) and bool(_TOOL_KIND.search(part.kind)))
