@@ -14,6 +14,7 @@ from chatkeep.model.context import ContextSource
 from tests.support.api import body, create, session_path, tool_call
 
 SYSTEM = {"role": "system", "content": "Be brief."}
+GO = {"role": "user", "content": "Go"}
 AMPLE = 10**9
 NOW = "2027-01-01T00:00:00.000000Z"
 
@@ -39,7 +40,10 @@ def context(api, session_id="s", max_tokens=AMPLE, **query):
 
 
 def context_of(api, *messages):
-    return context(api, create(api, messages=messages)["id"])
+    """The context of messages that follow a question, less that question."""
+    found = context(api, create(api, messages=[GO, *messages])["id"])
+    assert found["messages"].pop(0) == GO
+    return found
 
 
 def contents(found):

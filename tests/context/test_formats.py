@@ -20,9 +20,9 @@ def langchain(kind, **data):
 
 def test_signature_on_a_call_survives_in_a_session_and_its_fork(api):
     call = tool_call("c") | SIGNED | {"vendor": {"nested": "c2ln"}}
-    create(api, "s", messages=[assistant(None) | {"tool_calls": [call | {"index": 0}]}, result("c")])
+    create(api, "s", messages=[user("Go"), assistant(None) | {"tool_calls": [call | {"index": 0}]}, result("c")])
     body(api.post(session_path("s", "/fork"), json={"id": "copy"}), 201)
-    assert [context(api, name)["messages"][0]["tool_calls"] for name in ("s", "copy")] == [[call]] * 2
+    assert [context(api, name)["messages"][1]["tool_calls"] for name in ("s", "copy")] == [[call]] * 2
 
 
 def test_signed_reasoning_is_kept_and_plain_reasoning_is_not(api):
@@ -45,6 +45,17 @@ def test_signed_reasoning_is_kept_and_plain_reasoning_is_not(api):
     assert context_of(api, written)["messages"] == [kept]
 
 
+def test_reply_that_calls_tools_keeps_its_reasoning_and_no_signature_goes_without_its_text(api):
+    steps = [{"type": "reasoning.text", "text": "Hm"}, {"type": "reasoning.text", "text": "So", "signature": "c2ln"}]
+    kept = calling("a") | {"reasoning_content": "Hm", "reasoning_details": steps}
+    bare = {
+        "reasoning_details": [*steps, {"type": "reasoning.text", "signature": "YmFyZQ"}],
+        "thinking_blocks": [{"type": "thinking", "signature": "YmFyZQ"}],
+    }
+    found = context_of(api, kept | bare, result("a"), assistant("Done") | bare)
+    assert found["messages"] == [kept, result("a"), assistant("Done") | {"reasoning_details": steps[1:]}]
+
+
 def test_responses_items_become_one_message_with_parallel_calls(api):
     call = {"type": "function_call", "name": "find_train", "arguments": "{}", "id": "fc_1", "status": "completed"}
     found = context_of(
@@ -65,7 +76,6 @@ def test_responses_items_become_one_message_with_parallel_calls(api):
 def test_langchain_messages_keep_the_providers_own_fields(api):
     found = context_of(
         api,
-        langchain("human", content="Go", name=None, id="h"),
         langchain(
             "ai",
             content=[{"type": "tool_use", "id": "a", "name": "find_train", "input": {}}],
@@ -74,7 +84,10 @@ def test_langchain_messages_keep_the_providers_own_fields(api):
         ),
         langchain("tool", content="ok", tool_call_id="a", name="find_train", status="success"),
     )
-    assert found["messages"] == [user("Go"), assistant(None) | {"tool_calls": [tool_call("a") | SIGNED]}, result("a")]
+    assert found["messages"] == [
+        assistant(None) | {"tool_calls": [tool_call("a") | SIGNED], "reasoning_content": "Hm"},
+        result("a"),
+    ]
 
 
 def test_legacy_function_calls_become_tool_calls(api):
@@ -102,7 +115,7 @@ def test_image_in_any_spelling_reaches_a_user_message_and_no_tool_message(part):
 
 def test_refusal_and_speech_are_replayed_as_text():
     written = [assistant(None) | {"refusal": "No"}, assistant(None) | {"audio": {"id": "a", "transcript": "Hello"}}]
-    assert fit(as_entries(written))["messages"] == [assistant("No"), assistant("Hello")]
+    assert fit(as_entries([user("Go"), *written]))["messages"][1:] == [assistant("No"), assistant("Hello")]
 
 
 def test_numbers_too_large_for_python_do_not_fail_a_context(api):

@@ -2,13 +2,14 @@
 
 import contextlib
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from chatkeep.context.token_estimate import estimate_tokens
 from chatkeep.errors import BudgetTooSmall
-from tests.context.checker import check_rules
-from tests.context.support import as_entries, calling, fit, result
+from tests.context.checker import PROVIDERS
+from tests.context.support import as_entries, by_length, calling, fit, kinds, result
 from tests.support.api import assistant, entry, user
 
 call_ids = st.sampled_from(["a", "b", "c", "", "x" * 41])
@@ -40,6 +41,12 @@ messages = st.one_of(
     st.sampled_from(
         [
             {"role": "custom"},
+            {"role": "system", "content": "Be kind"},
+            entry(assistant(""), status="incomplete"),
+            entry(assistant("Hel"), status="incomplete"),
+            entry(calling("a", arguments='{"to'), status="incomplete"),
+            entry({"type": "reasoning", "id": "rs", "summary": []}, format="responses"),
+            result("a", "long " * 400),
             {"role": "function", "content": "1"},
             {"role": "assistant", "function_call": {"name": "f"}},
         ]
@@ -48,16 +55,29 @@ messages = st.one_of(
 conversations = st.lists(messages, max_size=14).map(as_entries)
 
 
-@settings(max_examples=300)
-@given(conversations, st.integers(1, 600))
-def test_context_is_valid_and_within_budget_however_it_is_paged(entries, budget):
-    check_rules(fit(entries)["messages"])
+@pytest.mark.parametrize("provider", PROVIDERS)
+@settings(max_examples=250)
+@given(conversations, st.integers(1, 600), st.sampled_from([None, by_length]))
+def test_context_is_valid_and_within_budget_however_it_is_paged(provider, entries, budget, count):
+    options, check = PROVIDERS[provider]
+    whole = fit(entries, **options)
+    check(whole["messages"])
     with contextlib.suppress(BudgetTooSmall):
-        found = fit(entries, budget, estimate_tokens, page_size=1)
-        check_rules(found["messages"])
-        assert found["tokens"] == sum(map(estimate_tokens, found["messages"])) <= budget
-        assert found == fit(entries, budget, estimate_tokens, page_size=100)
-        assert (found["dropped"] == 0) == (found["messages"] == fit(entries)["messages"])
+        found = fit(entries, budget, count, page_size=1, **options)
+        check(found["messages"])
+        assert found["tokens"] <= budget and found == fit(entries, budget, count, page_size=100, **options)
+        if provider == "openai" and count:
+            assert found["tokens"] == sum(map(count, found["messages"]))
+            assert found["messages"] == whole["messages"] or found["dropped"] or "shortened" in kinds(found)
+
+
+@given(conversations, conversations, st.integers(1, 600))
+def test_newest_question_is_always_held(before, after, budget):
+    steps = [one for one in after if b'"role":"user"' not in bytes(one.message)]
+    entries = [*before, *as_entries([user("The task")]), *steps]
+    entries = [replace(one, id=f"m{seq}", seq=seq) for seq, one in enumerate(entries, 1)]
+    with contextlib.suppress(BudgetTooSmall):
+        assert user("The task") in fit(entries, budget, None)["messages"]
 
 
 @given(conversations, st.lists(call_ids, min_size=1, max_size=3))

@@ -10,11 +10,11 @@ from tests.support.api import append, assistant, body, create, entries, entry, s
 
 
 def test_unanswered_call_is_closed_and_the_transcript_is_unchanged(api):
-    written = [calling("c1"), user("Never mind")]
-    create(api, "s", messages=[entry(written[0], id="asked"), written[1]])
+    written = [user("Go"), calling("c1"), user("Never mind")]
+    create(api, "s", messages=[written[0], entry(written[1], id="asked"), written[2]])
     found = context(api)
     assert check_rules(found["messages"]) == set()
-    assert [message["role"] for message in found["messages"]] == ["assistant", "tool", "user"]
+    assert [message["role"] for message in found["messages"]] == ["user", "assistant", "tool", "user"]
     assert [(one["kind"], one["message_id"]) for one in found["repairs"]] == [("unanswered_call", "asked")]
     assert [one["message"] for one in entries(api, "s")] == written
 
@@ -27,11 +27,11 @@ def test_trailing_call_stays_open(api):
 
 @pytest.mark.parametrize("text", ['{"city":"Os', "[1]", '{"a": NaN}', '{"a":' * 5000])
 def test_broken_arguments_are_stored_as_sent_and_replayed_as_json(api, text):
-    create(api, "s", messages=[calling("c", arguments=text), result("c")])
+    create(api, "s", messages=[user("Go"), calling("c", arguments=text), result("c")])
     found = context(api)
-    assert json.loads(found["messages"][0]["tool_calls"][0]["function"]["arguments"]) == {"invalid_arguments": text}
+    assert json.loads(found["messages"][1]["tool_calls"][0]["function"]["arguments"]) == {"invalid_arguments": text}
     assert kinds(found) == ["arguments"]
-    assert entries(api, "s")[0]["message"] == calling("c", arguments=text)
+    assert entries(api, "s")[1]["message"] == calling("c", arguments=text)
 
 
 def test_orphaned_and_second_results_are_left_out(api):
@@ -82,7 +82,7 @@ def test_context_is_valid_after_a_result_is_deleted(api):
 
 
 def test_context_has_only_the_current_branch(api):
-    create(api, "s", messages=[entry(assistant("Drink?"), id="asked"), user("tea"), assistant("Tea it is")])
+    create(api, "s", messages=[user("Hi"), entry(assistant("Drink?"), id="asked"), user("tea"), assistant("Tea it is")])
     append(api, "s", user("coffee"), parent_id="asked")
-    assert contents(context(api)) == ["Drink?", "coffee"]
+    assert contents(context(api)) == ["Hi", "Drink?", "coffee"]
     assert "tea" in texts(entries(api, "s", branches="all"))

@@ -83,7 +83,7 @@ def test_summary_that_ends_between_results_leaves_the_exchange_whole(chat):
     chat.append(user("Go"), calling("a", "b"), entry(result("a"), id="half"), result("b"))
     chat.set_summary("Gist", through_id="half")
     found = chat.context()
-    assert (found["messages"][1:], found["repairs"]) == ([calling("a", "b"), result("a"), result("b")], [])
+    assert (found["messages"][1:], found["repairs"]) == ([user("Go"), calling("a", "b"), result("a"), result("b")], [])
 
 
 def test_bad_summary_is_refused_and_the_old_one_stays(summarised):

@@ -15,6 +15,7 @@ from chatkeep.formats.fields import (
     object_at,
     objects_at,
     text_at,
+    typed_parts,
     without_none,
 )
 from chatkeep.formats.message import (
@@ -54,7 +55,7 @@ def _recognises(value: Fields) -> bool:
         return False
     return "providerOptions" in value or any(
         not _OWN_FIELDS.isdisjoint(part) or (part.get("type") == "image" and "image" in part)
-        for part in objects_at(value, "content")
+        for part in typed_parts(value)
     )
 
 

@@ -8,7 +8,15 @@ from msgspec import Raw, Struct
 from chatkeep.formats import chat
 from chatkeep.formats.codec import Codec, PromptRules
 from chatkeep.formats.content_parts import read_content
-from chatkeep.formats.fields import Fields, check_count, check_role, object_at, objects_at, text_at, without_none
+from chatkeep.formats.fields import (
+    Fields,
+    check_count,
+    check_role,
+    object_at,
+    text_at,
+    typed_parts,
+    without_none,
+)
 from chatkeep.formats.message import (
     Media,
     Message,
@@ -41,7 +49,7 @@ def _recognises(value: Fields) -> bool:
     if value.get("role") not in _ROLES or not chat.OWN_FIELDS.isdisjoint(value):
         return False
     is_response = value.get("type") == "message" and "stop_reason" in value
-    return is_response or any(map(_is_own_block, objects_at(value, "content")))
+    return is_response or any(map(_is_own_block, typed_parts(value)))
 
 
 def _is_own_block(block: Fields) -> bool:

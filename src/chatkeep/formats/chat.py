@@ -189,7 +189,7 @@ def _encode_message(message: Message) -> Fields:
     if (result := message.result) is not None:
         content = _encode_content(result.parts, "tool") or ""
         if result.kind == "legacy":
-            return without_none(role="function", content=content, name=result.name)
+            return {"role": "function", "content": content, "name": result.name or "unknown"}
         return {"role": "tool", "content": content, "tool_call_id": result.call_id}
     calls = message.calls
     fields: Fields = {"role": message.role, "content": _encode_content(message.parts, message.role)}

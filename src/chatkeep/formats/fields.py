@@ -49,6 +49,12 @@ def objects_at(fields: Fields, name: str) -> list[Fields]:
     return [one for one in values if type(one) is dict] if type(values := fields.get(name)) is list else []
 
 
+def typed_parts(message: Fields) -> list[Fields]:
+    """Its `content`, if that is a list of objects that each have a `type`."""
+    parts = message.get("content")
+    return parts if type(parts) is list and all(type(one) is dict and text_at(one, "type") for one in parts) else []
+
+
 def without_none(**fields: object) -> Fields:
     return {name: value for name, value in fields.items() if value is not None}
 

@@ -146,7 +146,11 @@ def _read_fragment(item: Fields, kind: str) -> list[Part]:
 def _encode(run: Sequence[Message]) -> list[Fields]:
     items: list[Fields] = []
     for message in run:
-        for is_content, group in groupby(message.parts, _is_content):
+        # Nothing may be said between a call and its output. This format's own items are in a valid order already.
+        ordered = (
+            message.parts if message.format == "responses" else sorted(message.parts, key=_is_content, reverse=True)
+        )
+        for is_content, group in groupby(ordered, _is_content):
             parts = list(group)
             items += [encode_message(message, parts)] if is_content else map(encode_item, parts)
     return items
