@@ -7,7 +7,7 @@ import argparse
 import json
 import statistics
 import sys
-from itertools import islice
+from itertools import islice, pairwise
 from os.path import commonprefix
 
 from benchmarks.in_process.measuring import take_turns, timed
@@ -37,13 +37,13 @@ def long_session(name, size):
 def cache_use(chat, messages, budget):
     """Ask for a context wherever a model would be called. Return the mean shares, over those that were trimmed."""
     cached, used, before = [], [], ""
-    for message, following in zip(messages, messages[1:], strict=False):
+    for message, following in pairwise(messages):
         chat.append(message)
         if following["role"] == "assistant" and message["role"] != "assistant":
             found = chat.context(budget)
             prompt = json.dumps(found["messages"], ensure_ascii=False)
             if found["dropped"]:
-                cached.append(len(commonprefix([before, prompt])) / len(prompt))
+                cached.append(len(commonprefix([before, prompt])) / len(prompt))  # noqa: RUF071 (text, not paths)
                 used.append(found["tokens"] / budget)
             before = prompt
     return len(cached), statistics.mean(cached), statistics.mean(used)

@@ -26,10 +26,9 @@ def gist(messages):
 @pytest.mark.parametrize("format", FORMATS)
 def test_transcripts_and_contexts_are_valid_and_say_the_same_when_read_back(format):
     transcripts = [transcript_of(entries, format) for entries in all_conversations()]
-    validate(
-        format,
-        transcripts + [fit(entries, format=format, page_size=999)["messages"] for entries in all_conversations()],
-    )
+    contexts = [fit(entries, format=format, page_size=999)["messages"] for entries in all_conversations()]
+    # A chat transcript is the data as it stands, and SWE-agent spells a field in its own way.
+    validate(format, contexts if format == "chat" else contexts + transcripts)
     for entries, transcript in zip(all_conversations(), transcripts, strict=True):
         original = fit(entries, page_size=999)
         if not any(repair["kind"] == "orphaned_result" for repair in original["repairs"]):
