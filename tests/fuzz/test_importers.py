@@ -6,10 +6,12 @@ import zipfile
 
 import pytest
 
+from tests.formats.writers import WRITERS, Turn
 from tests.fuzz.mutating import chances, mutate_bytes, mutate_json
 from tests.support.keeps import new_name
 from tests.transfer.conftest import embedded, save  # noqa: F401
 from tests.transfer.samples import (
+    CODE_BLOCK,
     EXCHANGES,
     NOON,
     NOON_STAMP,
@@ -17,11 +19,16 @@ from tests.transfer.samples import (
     claude,
     libre,
     librechat,
+    librechat_reply,
     lines,
     node,
     only_chat,
     openwebui,
+    openwebui_reply,
     sharegpt,
+    thread,
+    tool_node,
+    widget_state,
 )
 
 CALL = {"id": "c", "type": "function", "function": {"name": "find", "arguments": "{}"}}
@@ -61,6 +68,19 @@ SAMPLES = EXCHANGES | {
         "messages": [{"role": "assistant", "tool_calls": [CALL]}, {"role": "tool", "tool_call_id": "c", "content": ""}],
         "tools": [{"type": "function"}],
     },
+}
+REFERENCES = [{"type": "grouped_webpages", "items": [{"title": "T", "url": "https://example.org"}]}]
+CITATIONS = [{"start_ix": 1, "metadata": {"url": "https://example.org"}}]
+MARKED = "A【1†source】 \ue200cite\ue202turn0search0\ue201"
+SAMPLES |= {
+    "chatgpt with markers": thread(
+        node("assistant", MARKED, metadata={"content_references": REFERENCES, "citations": CITATIONS}),
+        tool_node("api_tool", "", chatgpt_sdk={"widget_state": json.loads(widget_state("Report"))}),
+        tool_node("python", "", aggregate_result={"messages": [{"text": "1"}]}),
+    ),
+    "openwebui with code": openwebui_reply(content=f"Before {CODE_BLOCK} after"),
+    "librechat with a steer": librechat_reply({"type": "text", "text": "A"}, {"type": "steer", "steer": "No"}),
+    **{f"{name} messages": {"system": "S", "messages": write(Turn())} for name, write in WRITERS.items()},
 }
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.api import assistant, texts, user
+from tests.support.api import assistant, user
 
 NOON = 1_767_268_800
 NOON_STAMP = "2026-01-01T12:00:00.000000Z"
@@ -26,6 +26,16 @@ def chain(*words, **fields):
         for at, word in enumerate(words)
     ]
     return chatgpt(*nodes, current=words[-1], **fields)
+
+
+def thread(*messages, **fields):
+    """A ChatGPT chat without branches."""
+    nodes = [(f"n{at}", f"n{at - 1}", message) for at, message in enumerate(messages)]
+    return chatgpt(*nodes, current=nodes[-1][0], **fields)
+
+
+def tool_node(name, text, **metadata):
+    return node("tool", text, metadata=metadata) | {"author": {"role": "tool", "name": name}}
 
 
 def claude(*messages, **fields):
@@ -76,6 +86,37 @@ EXCHANGES = {
 }
 
 
+def _chatgpt_upload(name):
+    parts = [{"content_type": "image_asset_pointer", "asset_pointer": f"sediment://{name}"}, "Look"]
+    asked = node("user", "", content={"parts": parts}, metadata={"attachments": [{"name": name}]})
+    return thread(asked, node("assistant", "Yes"), asked)
+
+
+# A chat that opens with an upload of the given name.
+WITH_UPLOAD = {
+    "chatgpt": _chatgpt_upload,
+    "claude": lambda name: claude({"uuid": "q", "sender": "human", "text": "Look", "files": [{"file_name": name}]}),
+    "openwebui": lambda name: openwebui("q", q=user("Look") | {"files": [{"name": name}]}) | {"id": ""},
+    "librechat": lambda name: librechat(messages=[libre("q", True, "Look", files=[{"filename": name}])]),
+}
+CODE_BLOCK = (
+    '<details type="code_interpreter" done="true" output="{&quot;stdout&quot;: &quot;2&quot;}">\n'
+    "<summary>Analyzed</summary>\n```python\nprint(1 < 2 and '&amp;')\n```\n</details>"
+)
+
+
+def openwebui_reply(**reply):
+    return openwebui("a", q=user("Q") | {"timestamp": NOON}, a={"role": "assistant", "parentId": "q", **reply})
+
+
+def librechat_reply(*parts):
+    return librechat(messages=[libre("q", True, "Q"), libre("a", False, parentMessageId="q", content=list(parts))])
+
+
+def widget_state(report, **metadata):
+    return json.dumps({"status": "completed", "report_message": node("assistant", report, metadata=metadata)})
+
+
 def only_chat(owner):
     [session] = owner.sessions()
     return owner.session(session["id"], create=False)
@@ -87,7 +128,8 @@ def messages_of(owner):
 
 def branches_of(owner):
     """The texts on each session's current branch."""
-    return sorted(texts(owner.session(session["id"]).messages()) for session in owner.sessions())
+    branches = [owner.session(session["id"]).messages() for session in owner.sessions()]
+    return sorted([entry["message"].get("data", entry["message"])["content"] for entry in one] for one in branches)
 
 
 def counts(report):

@@ -3,7 +3,7 @@
 import json
 
 from tests.support.stores import count
-from tests.transfer.samples import chain
+from tests.transfer.samples import chain, node, thread
 
 
 def test_import_makes_the_store_and_export_reads_it(succeeds, fails, save, store, tmp_path):
@@ -28,6 +28,15 @@ def test_the_exit_status_tells_of_a_failure_or_of_nothing_found(run, save, tmp_p
     (tmp_path / "empty").mkdir()
     status, out, err = run("import", "empty", "--user", "ann", "--json")
     assert (status, json.loads(out)["ok"]) == (1, False) and "Nothing was imported" in err
+
+
+def test_conversations_that_differ_or_are_partial_are_named(run, succeeds, save):
+    succeeds("import", save(thread(node("user", "Q"), node("assistant", "A"))), "--user", "ann")
+    newer = thread(node("user", "Q"), node("assistant", "B"), node("user", "", content={"new": "C"}))
+    status, _, err = run("import", path := save(newer), "--user", "ann")
+    assert status == 1
+    for label in ("Failed", "Stored in part", "Differs from what is stored"):
+        assert f'{label}: {path} ("Trains"): ' in err
 
 
 def test_a_mistake_in_the_arguments_makes_no_store(fails, save, tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chatkeep.model import limits
-from chatkeep.transfer import json_reader
+from chatkeep.transfer import json_reader, parts
 from chatkeep.transfer.conversation import time_at
 from tests.support.api import user
 from tests.transfer.samples import (
@@ -152,7 +152,7 @@ def test_bad_conversations_are_named_while_good_ones_land_and_a_rerun_adds_nothi
         "mapping must be an object": {"title": "Bad", "mapping": 5},
         "form a loop": chatgpt(("a", "b", node("user", "a")), ("b", "a", node("user", "b")), title="Bad"),
         "create_time is not a time": chain("a", create_time="01/02/2026", title="Bad"),
-        "author.role must be": chatgpt(("a", None, node("robot", "a")), title="Bad"),
+        "author must be an object": chatgpt(("a", None, {"author": "robot"}), title="Bad"),
         "no messages in a known format": {"title": "Bad"},
         "content is invalid": {"title": "Bad", "messages": [user("fine"), user(5)]},
         "nested too deeply": {"title": "Bad", "messages": [user("a") | {"x": json.loads("[" * 130 + "]" * 130)}]},
@@ -167,6 +167,13 @@ def test_bad_conversations_are_named_while_good_ones_land_and_a_rerun_adds_nothi
     assert counts(alice.import_files(*paths)) == {"unchanged": 3}
 
 
+def test_a_conversation_whose_later_part_fails_is_named_as_partial(alice, save, monkeypatch):
+    monkeypatch.setattr(parts, "BATCH_ITEMS", 1)
+    monkeypatch.setattr(limits, "MESSAGES_PER_SESSION", 1)
+    report = alice.import_files(save(chain("a", "b", "c")))
+    assert (len(report["failures"]), [one["session_id"] for one in report["partial"]]) == (1, [only_chat(alice).id])
+
+
 def test_a_long_conversation_with_a_bad_end_stores_nothing(alice, save):
     report = alice.import_files(save([*[user("fine")] * 2100, user(5)]))
     assert "entries[2100]" in causes(report)[0] and alice.sessions() == []
@@ -178,7 +185,14 @@ def test_a_long_conversation_with_a_bad_end_stores_nothing(alice, save):
         (b"", "is empty"),
         (b"[]", "known format"),
         (b'{"theme": "dark"}', "known format"),
-        (b"<html>zqsecret", "not valid JSON"),
+        (b"zqsecret", "not valid JSON"),
+        (b"\xef\xbb\xbf\n<!DOCTYPE html><html>zqsecret", "chat.html, not a chat export. Import the zip"),
+        (b"\x89PNG\r\n\x1a\n", "a picture, not a chat export"),
+        (b"\xff\xd8\xff\xe0", "a picture, not a chat export"),
+        (b"\0\0\0\x18ftypheic", "a picture, not a chat export"),
+        (b"%PDF-1.7 zqsecret", "a PDF, not a chat export"),
+        (b'{"data_files": [{"export_url": "https://example.org/zqsecret"}]}', "Download the zips"),
+        (b'[{"parts": [{"sku": 1}]}, {"type": "order", "data": {}}]', "known format"),
         (json.dumps(chain("a")).encode("utf-16"), "UTF-16"),
         ('[{"role": "user", "content": "zqsecret é"}]'.encode("latin-1"), "not UTF-8"),
         (b'[{"role": "user", "content": "a"}, {"role": "us', "cut short"),

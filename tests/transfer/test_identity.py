@@ -4,9 +4,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from chatkeep.transfer import parts
+from chatkeep.transfer import importer, parts
 from tests.support.api import named, texts, user
-from tests.transfer.samples import EXCHANGES, NOON, branches_of, chain, chatgpt, counts, node, only_chat, sharegpt
+from tests.support.keeps import new_name
+from tests.transfer.samples import (
+    EXCHANGES,
+    NOON,
+    WITH_UPLOAD,
+    branches_of,
+    chain,
+    chatgpt,
+    counts,
+    node,
+    only_chat,
+    sharegpt,
+)
 
 
 @pytest.fixture(params=["whole", "in parts"])
@@ -73,10 +85,12 @@ def test_a_rerun_leaves_the_branch_that_was_chosen_here(alice, save, any_length)
     assert texts(chat.messages()) == ["q", "b"]
 
 
-def test_a_message_that_changed_at_its_source_is_counted_and_the_stored_one_stays(alice, save):
+def test_a_message_that_changed_at_its_source_is_counted_and_the_stored_one_stays(alice, save, any_length):
     alice.import_files(save(chain("a", "b")))
     export = reworded(chain("a", "b"), "b", node("assistant", "redacted"))
-    assert alice.import_files(save(export))["messages_differing"] == 1
+    report = alice.import_files(path := save(export))
+    assert (report["messages_differing"], report["ok"]) == (1, True)
+    assert report["differing"] == [{"where": f'{path} ("Trains")', "session_id": only_chat(alice).id}]
     assert branches_of(alice) == [["a", "b"]]
 
 
@@ -106,6 +120,55 @@ def test_two_chats_are_not_merged(alice, save, pair, is_one_file):
     assert counts(alice.import_files(paths)) == {"unchanged": 2}
     first, second = branches_of(alice)
     assert (first[0], second[-1]) == ("a", "y") and "y" not in first
+
+
+@pytest.mark.parametrize("source", WITH_UPLOAD)
+def test_a_renamed_or_moved_upload_does_not_double_the_chat(alice, save, any_length, source):
+    alice.import_files(save(WITH_UPLOAD[source]("old")))
+    fork = only_chat(alice).fork()
+    for _ in range(2):
+        report = alice.import_files(save(WITH_UPLOAD[source]("new")))
+        assert (counts(report), len(alice.sessions())) == ({"unchanged": 1}, 2)
+        assert [one["session_id"] != fork.id for one in report["differing"]] == [True]
+
+
+def test_one_file_with_both_names_of_an_upload_holds_two_chats(alice, save, monkeypatch):
+    monkeypatch.setattr(importer, "BATCH_SESSIONS", 1)
+    assert counts(alice.import_files(save([WITH_UPLOAD["chatgpt"](name) for name in "ab"]))) == {"created": 2}
+
+
+def labels(owner):
+    info = only_chat(owner).info()
+    return info["title"], info["archived"]
+
+
+def test_title_and_archived_follow_a_newer_export_and_not_an_older_one(alice, save, any_length):
+    older = save(chain("a", "b", update_time=NOON + 10))
+    newer = save(chain("a", "b", update_time=NOON + 20, title="Boats", is_archived=True))
+    alice.import_files(older)
+    assert (counts(alice.import_files(newer, dry_run=True)), labels(alice)) == ({"updated": 1}, ("Trains", False))
+    assert (counts(alice.import_files(newer)), labels(alice)) == ({"updated": 1}, ("Boats", True))
+    assert (counts(alice.import_files(older, newer)), labels(alice)) == ({"unchanged": 2}, ("Boats", True))
+    assert (len(alice.search("Boats")), alice.search("Trains")) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"), [({"title": "Mine"}, ("Mine", True)), ({"archived": False}, ("Boats", False))]
+)
+def test_a_label_that_was_set_here_stays(alice, save, change, expected):
+    alice.import_files(save(chain("a")))
+    only_chat(alice).update(**change)
+    alice.import_files(save(chain("a", title="Boats", is_archived=True)))
+    assert labels(alice) == expected
+
+
+def test_a_rename_survives_a_move_to_another_store(embedded, alice, save, tmp_path):
+    alice.import_files(path := save(chain("a")))
+    only_chat(alice).update(title="Mine", archived=True)
+    alice.export(tmp_path / "moved.jsonl")
+    moved = embedded.user(new_name())
+    moved.import_files(tmp_path / "moved.jsonl")
+    assert (counts(moved.import_files(path)), labels(moved)) == ({"unchanged": 1}, ("Mine", True))
 
 
 def test_a_longer_chat_with_the_same_id_and_no_message_ids_is_extended(alice, save):

@@ -5,7 +5,14 @@ import json
 
 import pytest
 from langchain_core.load import dumpd
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, messages_to_dict
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    messages_from_dict,
+    messages_to_dict,
+)
 
 from tests.support.api import assistant, texts, tool_call, user
 from tests.transfer.samples import (
@@ -239,9 +246,8 @@ def test_langchain_messages_as_langchain_writes_them(alice, save, dump):
         AIMessage("At nine"),
     ]
     alice.import_files(save(dump(found)))
-    prompt, *rest = messages_of(alice)
-    assert prompt == {"role": "system", "content": "S"}
-    assert_used_the_tool(rest)
+    assert {entry["format"] for entry in only_chat(alice).messages()} == {"langchain"}
+    assert messages_from_dict(messages_of(alice)) == found
 
 
 @pytest.mark.parametrize(

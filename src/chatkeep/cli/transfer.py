@@ -77,9 +77,12 @@ def import_files(
 def _print_report(report: ImportReport) -> None:
     for failure in report["failures"]:
         print(one_line(f"Failed: {failure['where']}: {failure['cause']}"), file=sys.stderr)
+    for label, named in (("Stored in part", report["partial"]), ("Differs from what is stored", report["differing"])):
+        for one in named:
+            print(one_line(f"{label}: {one['where']}: session {one['session_id']}"), file=sys.stderr)
     counts = {
         "new": report["created"],
-        "with additions": report["updated"],
+        "updated": report["updated"],
         "already there": report["unchanged"],
         "empty and left out": report["empty"],
         "failed": len(report["failures"]),

@@ -1,11 +1,16 @@
-"""Checking an imported session, before anything of it is stored."""
+"""Checking an imported session before anything of it is stored, and comparing it with what is."""
 
+import re
 from datetime import datetime
+from typing import Literal
 
 import msgspec
 from msgspec import UNSET, Raw, Struct
 
-from chatkeep.formats.drafts import Draft, check_fields, check_message_size, optional_object, to_draft
+from chatkeep.formats.drafts import Draft, check_fields, check_message_size, is_same_message, optional_object, to_draft
+from chatkeep.formats.message import Reasoning
+from chatkeep.formats.registry import decode
+from chatkeep.model.entries import Entry
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.json_input import compact_object, parse_value
 from chatkeep.model.names import check_id
@@ -13,6 +18,8 @@ from chatkeep.model.sessions import NewSession
 from chatkeep.model.times import ZonedTime, to_stamp
 from chatkeep.model.transfer import ImportedEntry, ImportedSession
 
+_ATTACHMENT = re.compile(r"^\[Attachment[:\]]", re.MULTILINE)
+_IMAGE = re.compile(r"^\[Image[:\]].*", re.MULTILINE)
 _decode_time = msgspec.json.Decoder(ZonedTime).decode
 
 
@@ -25,6 +32,7 @@ class CheckedSession(Struct):
     metric_times: list[str | None]
     summary_time: str | None
     size: int
+    wholes: dict[str, str]  # For an entry's id, its `part_of`.
 
 
 def check_session(raw: Raw) -> CheckedSession:
@@ -33,7 +41,11 @@ def check_session(raw: Raw) -> CheckedSession:
         given.id, given.title, given.project, given.agent_type, given.metadata, given.private_metadata, given.created_at
     )
     drafts: list[Draft] = []
+    wholes: dict[str, str] = {}
     for index, entry in enumerate(given.entries):
+        if entry.part_of is not None:
+            check_id(entry.part_of, f"entries[{index}].part_of")
+            wholes[entry.id], entry.part_of = entry.part_of, None
         if entry.parent_id is UNSET:
             if given.resume and not drafts:
                 raise InvalidRequest("entries[0].parent_id is required in a part that continues another.")
@@ -55,7 +67,40 @@ def check_session(raw: Raw) -> CheckedSession:
         [_stamp(metric.created_at, "metrics.created_at") for metric in given.metrics],
         _stamp(given.summary.created_at if given.summary else None, "summary.created_at"),
         len(raw),
+        wholes,
     )
+
+
+def mention(kind: Literal["Attachment", "Image"], name: object = None) -> str:
+    """The line that stands for a file whose bytes are not in an export."""
+    return f"[{kind}: {name}]" if name and isinstance(name, str) else f"[{kind}]"
+
+
+def is_same_entry(stored: Entry, sent: Entry) -> bool:
+    """In another format, or with its thinking put elsewhere, a message is the same if its words and calls are."""
+    if is_same_message(stored.message, sent.message):
+        return True
+    is_rewritten = stored.format != sent.format or _has_thinking(stored) != _has_thinking(sent)
+    return is_rewritten and _said(stored) == _said(sent)
+
+
+def differs_only_in_files(stored: Entry, sent: Entry) -> bool:
+    """Programs rename uploads, and move them, between one export and the next."""
+    return _typed(stored) == _typed(sent)
+
+
+def _has_thinking(entry: Entry) -> bool:
+    return any(type(part) is Reasoning for message in decode(entry) for part in message.parts)
+
+
+def _said(entry: Entry) -> list[tuple[str, str, list[str]]]:
+    spoken = [message for message in decode(entry) if message.role in ("user", "assistant")]
+    return [(message.role, message.text, [call.name for call in message.calls]) for message in spoken]
+
+
+def _typed(entry: Entry) -> list[list[str]]:
+    """Attachments, each with its extracted text, come after the words."""
+    return [_IMAGE.sub("", _ATTACHMENT.split(text, 1)[0]).split() for _, text, _ in _said(entry)]
 
 
 def _check_entry(entry: ImportedEntry, where: str) -> Draft:

@@ -15,14 +15,18 @@ from chatkeep.model.times import ZonedTime
 
 # Message ids that were derived from another program's start with this.
 DERIVED_ID_PREFIX = "imp_"
+# The keys of `metadata` that say where an imported session is from.
+SOURCE_KEY, SOURCE_ID_KEY, SOURCE_TIME_KEY = "imported_from", "source_id", "source_updated_at"
 JSON_LINES = "application/x-ndjson"
 
 ExportFormat = Literal["chatkeep", "openai", "markdown"]
 Match = Annotated[
-    Literal["start", "messages", "id"],
+    Literal["start", "messages", "id", "source"],
     Meta(
         description="When a stored session with this id is the same chat: if `created_at` and the first entry agree, "
-        "if all the entries that both have agree, or if the user's among them do. Otherwise it gets another id."
+        "if all the entries that both have agree, or if the user's among them do. Otherwise it gets another id. "
+        "`source` is like `id`, and also finds the chat under another id, by `created_at` and the `imported_from` and "
+        "`source_id` of its metadata."
     ),
 ]
 
@@ -37,6 +41,9 @@ class ImportedEntry(Entry, forbid_unknown_fields=True):
     seq: int = 0
     parent_id: str | UnsetType | None = UNSET  # type: ignore[assignment]
     created_at: str = ""
+    part_of: Annotated[
+        Id | None, Meta(description="A later entry. If that is stored already it holds this one, which is left out.")
+    ] = None
 
 
 class ImportedMetric(NewMetric):
@@ -55,6 +62,7 @@ class Resume(Struct, forbid_unknown_fields=True):
     is_new: bool
     has_added: bool
     state_differs: bool = False
+    has_new_labels: bool = False
 
 
 class ImportedSession(Struct, forbid_unknown_fields=True):
@@ -117,6 +125,11 @@ class ImportFailure(TypedDict):
     cause: str
 
 
+class NamedSession(TypedDict):
+    where: str
+    session_id: str
+
+
 class ImportReport(TypedDict):
     """`created`, `updated`, `unchanged` and `empty` count conversations."""
 
@@ -130,6 +143,8 @@ class ImportReport(TypedDict):
     messages_differing: int
     files_passed_over: int
     failures: list[ImportFailure]
+    differing: list[NamedSession]  # Those with `messages_differing`.
+    partial: list[NamedSession]  # Those of the failures of which some is stored.
 
 
 class Download(NamedTuple):

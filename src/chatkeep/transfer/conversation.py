@@ -1,15 +1,16 @@
-"""The neutral conversation that every source yields, and the helpers that sources build it with."""
+"""The neutral conversation that every source yields, and the helpers that sources read fields with."""
 
 import contextlib
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
+from chatkeep.model.entries import Format
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.times import to_stamp
 
@@ -20,10 +21,19 @@ TOOL_KEYS = ("tools", "functions", "parallel_tool_calls")
 
 encode = msgspec.json.Encoder(decimal_format="number").encode
 
+_OTHER_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_SECONDS = 10**11  # The year 5138. As milliseconds it is 1973, before any chat.
 _LATEST_NANOSECONDS = _LATEST_SECONDS * 10**9
 _MICROSECOND = timedelta(microseconds=1)
+
+
+class Written(NamedTuple):
+    """What the message model says of a message that is stored as it is."""
+
+    format: Format
+    role: str
+    call_ids: tuple[str, ...]
 
 
 class Node(Struct):
@@ -34,6 +44,15 @@ class Node(Struct):
     messages: list[Json]
     time: str | None = None
     model: Any = None
+    written: Written | None = None  # Its one message may have any format, and is not to be changed.
+    # What each entry's id is made from, if not its index. Stored chats depend on these, so messages that were cut
+    # from one share its number, and one that was put between others has none.
+    numbers: list[int | None] | None = None
+    unread: str | None = None  # The place of text that is in none of its messages.
+
+    def placed(self, id_: str | None, parent: str | None, time: str | None = None, model: Any = None) -> "Node":
+        self.id, self.parent, self.time, self.model = id_, parent, time, model
+        return self
 
 
 class Conversation(Struct):
@@ -42,80 +61,46 @@ class Conversation(Struct):
     id: Any = None
     title: Any = None
     created_at: str | None = None
+    updated_at: str | None = None
     is_linear: bool = False  # Each node follows the one before it.
     # If the nodes were an object's, whose keys may have been sorted: the ids in its lists of children.
     listed: Iterable[str | None] | None = None
     current: Any = None  # Without it, the newest leaf is current,
     last_is_current: bool = False  # or with this, the last child at each level.
     has_message_ids: bool = True  # False: its nodes' ids are only positions.
-    system_prompt: Any = None
+    system_prompt: Node | None = None
     pinned: bool = False
     archived: bool = False
     custom_data: Json | None = None  # For the first entry.
+    unread: str | None = None  # The place of a reply that is in none of its nodes.
+    # The same chat as Chat Completions messages. Session ids are digests of that form, whatever is stored.
+    as_chat: "Conversation | None" = None
+
+    def read_as(self, source: str, nodes: list[Node], system_prompt: Node | None = None) -> "Conversation":
+        return msgspec.structs.replace(self, source=source, nodes=nodes, system_prompt=system_prompt)
 
 
-class MessageBuilder:
-    """Builds one node's messages from its blocks, in order. A result ends the message that holds its call."""
-
-    def __init__(self, role: str) -> None:
-        self._role = role
-        self._messages: list[Json] = []
-        self._open: Json | None = None
-
-    def text(self, text: Any) -> None:
-        if (words := as_text(text)).strip():
-            parts = self._parts()
-            if parts and parts[-1]["type"] == "text":
-                parts[-1]["text"] += f"\n\n{words}"
-            else:
-                parts.append({"type": "text", "text": words})
-
-    def thinking(self, text: Any) -> None:
-        if (words := as_text(text)).strip():
-            self._parts().append({"type": "thinking", "thinking": words})
-
-    def image(self, url: str) -> None:
-        self._parts().append({"type": "image_url", "image_url": {"url": url}})
-
-    def attachment(self, name: Any, text: Any = None) -> None:
-        self.text(f"{mention('Attachment', name)}\n{as_text(text)}".rstrip())
-
-    def call(self, name: Any, arguments: Any, call_id: Any = None) -> None:
-        self._message().setdefault("tool_calls", []).append(tool_call(name, arguments, call_id))
-
-    def result(self, content: Any, call_id: Any = None, name: Any = None) -> None:
-        self._open = None
-        result = {"role": "tool", "tool_call_id": as_id(call_id), "content": as_text(content)}
-        self._messages.append(result | ({"name": name} if name and isinstance(name, str) else {}))
-
-    def done(self) -> list[Json]:
-        for message in self._messages:
-            parts = message["content"]
-            if isinstance(parts, list) and (not parts or (len(parts) == 1 and parts[0]["type"] == "text")):
-                message["content"] = parts[0]["text"] if parts else None
-        return self._messages
-
-    def _parts(self) -> list[Json]:
-        if self._open is not None and "tool_calls" in self._open:
-            self._open = None
-        parts: list[Json] = self._message()["content"]
-        return parts
-
-    def _message(self) -> Json:
-        if self._open is None:
-            self._open = {"role": self._role, "content": []}
-            self._messages.append(self._open)
-        return self._open
+def system_node(prompt: Any) -> Node | None:
+    return Node(None, None, [{"role": "system", "content": text}]) if (text := as_text(prompt)).strip() else None
 
 
-def tool_call(name: Any, arguments: Any, call_id: Any = None) -> Json:
-    function = {"name": as_text(name) or "tool", "arguments": "{}" if arguments is None else as_text(arguments)}
-    return {"id": as_id(call_id), "type": "function", "function": function}
+def is_blank_chat_message(message: Json) -> bool:
+    """Session ids depend on what this leaves out, so it does not follow the message model as that learns more."""
+    return is_blank(message.get("content")) and not any(map(message.get, _OTHER_CONTENT))
 
 
-def mention(kind: str, name: Any = None) -> str:
-    """Stands for a file whose bytes are not in the export."""
-    return f"[{kind}: {name}]" if name and isinstance(name, str) else f"[{kind}]"
+def is_blank(content: Any) -> bool:
+    if isinstance(content, str):
+        return not content.strip()
+    if isinstance(content, list):
+        return all(map(is_blank, content))
+    if isinstance(content, dict):
+        return is_thinking(content) or (content.get("type") == "text" and is_blank(content.get("text")))
+    return content is None
+
+
+def is_thinking(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in ("thinking", "redacted_thinking", "reasoning")
 
 
 def as_text(value: Any) -> str:
@@ -155,10 +140,8 @@ def objects_at(record: Json, key: str) -> list[Json]:
     return [value for value in values if value is not None]
 
 
-def role_of(name: Any, roles: dict[str, str], key: str) -> str:
-    if (role := roles.get(as_text(name).strip().lower())) is None:
-        raise InvalidRequest(f"A message's {key} must be one of: {', '.join(roles)}.")
-    return role
+def role_of(name: Any, roles: dict[str, str]) -> str:
+    return roles.get(as_text(name).strip().lower(), "custom")
 
 
 def time_at(record: Json, *keys: str) -> str | None:
@@ -171,6 +154,13 @@ def time_at(record: Json, *keys: str) -> str | None:
                 raise InvalidRequest(f"{key} is not a time. Use ISO 8601, or Unix seconds or milliseconds.") from None
             if moment != _EPOCH:
                 return to_stamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC), key)
+    return None
+
+
+def optional_time_at(record: Json, key: str) -> str | None:
+    """For a time that a chat can do without, if it cannot be read."""
+    with contextlib.suppress(InvalidRequest):
+        return time_at(record, key)
     return None
 
 

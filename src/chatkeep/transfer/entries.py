@@ -12,10 +12,19 @@ from msgspec import Raw
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.json_input import check_depth
-from chatkeep.model.transfer import DERIVED_ID_PREFIX
-from chatkeep.transfer.conversation import Conversation, Json, Node, as_id, as_text, encode
+from chatkeep.model.transfer import DERIVED_ID_PREFIX, SOURCE_ID_KEY, SOURCE_KEY, SOURCE_TIME_KEY
+from chatkeep.transfer.conversation import (
+    Conversation,
+    Json,
+    Node,
+    as_id,
+    as_text,
+    encode,
+    is_blank,
+    is_blank_chat_message,
+    is_thinking,
+)
 
-_OTHER_CONTENT = ("tool_calls", "function_call", "refusal", "audio")
 _encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
@@ -53,8 +62,34 @@ class _Place(NamedTuple):
     has_begun: bool = False  # Something other than a system prompt has been said.
 
 
+class _Tree(NamedTuple):
+    conversation: Conversation
+    entries: list[Json]
+    places: dict[str | None, _Place]
+    created_at: str | None
+    has_message_ids: bool
+    opening: tuple[Node, Json] | None  # The earliest message that is not a system prompt.
+
+
 def flatten(conversation: Conversation, sightings: Sightings) -> Flattened | None:
     """None if nothing in the conversation can be shown."""
+    tree = _grow(conversation)
+    if not (entries := tree.entries):
+        return None
+    if conversation.custom_data:
+        entries[0]["custom_data"] = conversation.custom_data
+    as_chat = _grow(conversation.as_chat) if conversation.as_chat else tree
+    identity = _identity(as_chat if as_chat.opening else tree, sightings)
+    if as_chat.opening and len(as_chat.entries) < len(entries):  # The id does not stand for all of it.
+        identity["match"] = "messages"
+    encoded = [encode(entry) for entry in entries]
+    for one in encoded:
+        check_depth(one, limits.JSON_DEPTH - 1)  # As its own line of an export, it gains a level.
+    head_id = _head(conversation, tree.places) or entries[-1]["id"]
+    return Flattened(_labels(tree) | identity, list(map(Raw, encoded)), head_id)
+
+
+def _grow(conversation: Conversation) -> _Tree:
     nodes = conversation.nodes
     has_message_ids = conversation.has_message_ids and all(node.id for node in nodes)
     _link(conversation)
@@ -62,53 +97,50 @@ def flatten(conversation: Conversation, sightings: Sightings) -> Flattened | Non
     openings: list[tuple[str, int, Node, Json]] = []
     places: dict[str | None, _Place] = {}
     top = _Place(time=conversation.created_at or min((node.time for node in nodes if node.time), default=None))
-    if as_text(conversation.system_prompt).strip():
-        prompt = Node("system prompt", None, [{"role": "system", "content": as_text(conversation.system_prompt)}])
-        top = _add_node(prompt, top, entries)
+    if conversation.system_prompt:
+        top = _add_node(conversation.system_prompt.placed("system prompt", None), top, entries)
     for node in _parents_first(nodes):
         above, count = places.get(node.parent, top), len(entries)
         place = places[node.id] = _add_node(node, above, entries)
         if place.has_begun and not above.has_begun:
             openings.append((node.time or "", count, node, entries[count]))
-    if not entries:
-        return None
-    if conversation.custom_data:
-        entries[0]["custom_data"] = conversation.custom_data
-
-    *_, node, entry = min(openings) if openings else (Node(None, None, []), entries[0])
-    opening = (node.id, entry["message"], (node.time or "")[:19])
-    labels = _labels(conversation, top.time) | _identity(conversation, has_message_ids, opening, entries, sightings)
-    encoded = [encode(entry) for entry in entries]
-    for one in encoded:
-        check_depth(one, limits.JSON_DEPTH - 1)  # As its own line of an export, it gains a level.
-    return Flattened(labels, list(map(Raw, encoded)), _head(conversation, places) or entries[-1]["id"])
+    return _Tree(conversation, entries, places, top.time, has_message_ids, min(openings)[2:] if openings else None)
 
 
-def _identity(
-    conversation: Conversation, has_message_ids: bool, opening: object, entries: list[Json], sightings: Sightings
-) -> Json:
-    content = _digest(conversation.custom_data, [(entry["parent_id"], entry["message"]) for entry in entries])
+def _identity(tree: _Tree, sightings: Sightings) -> Json:
+    conversation, source = tree.conversation, tree.conversation.source
+    content = _digest(conversation.custom_data, [(entry["parent_id"], entry["message"]) for entry in tree.entries])
     source_id = as_id(conversation.id)
-    if source_id is None and not has_message_ids:
+    if source_id is None and not tree.has_message_ids:
         # A longer chat with the same start may be another chat, so only all of it can stand for it.
         key = _digest(content, as_text(conversation.title))
-        return {"id": f"{conversation.source}-{_digest(key, sightings.note(key, content)[0])}", "match": "id"}
-    key = _digest(source_id or [as_text(conversation.title)], opening)
-    if sightings.note(key, content)[1] != content:  # One export does not list one chat in two states.
+        return {"id": f"{source}-{_digest(key, sightings.note(key, content)[0])}", "match": "id"}
+    node, entry = tree.opening or (Node(None, None, []), tree.entries[0])
+    chat = source_id or [as_text(conversation.title)]
+    key = _digest(chat, (node.id, entry["message"], (node.time or "")[:19]))
+    # One export does not list one chat in two states.
+    is_namesake = sightings.note(_digest(chat), content)[1] != content
+    if sightings.note(key, content)[1] != content:
         key = _digest(key, content)
-    return {"id": f"{conversation.source}-{key}", "match": "id" if has_message_ids else "messages"}
+    match = "messages" if not tree.has_message_ids else "id" if is_namesake else "source"
+    return {"id": f"{source}-{key}", "match": match}
 
 
-def _labels(conversation: Conversation, created_at: str | None) -> Json:
-    metadata = {"imported_from": conversation.source}
+def _labels(tree: _Tree) -> Json:
+    conversation = tree.conversation
+    title = _label(conversation.title, limits.TITLE_CHARACTERS)
+    metadata = {SOURCE_KEY: conversation.source}
     if source_id := _label(conversation.id, limits.METADATA_VALUE_CHARACTERS):
-        metadata["source_id"] = source_id
+        metadata[SOURCE_ID_KEY] = source_id
+    if tree.has_message_ids or (source_id and title):
+        times = (conversation.updated_at, tree.created_at, *(node.time for node in conversation.nodes))
+        metadata[SOURCE_TIME_KEY] = max(filter(None, times), default="")
     return {
-        "title": _label(conversation.title, limits.TITLE_CHARACTERS),
+        "title": title,
         "metadata": metadata,
         "pinned": conversation.pinned,
         "archived": conversation.archived,
-        "created_at": created_at,
+        "created_at": tree.created_at,
     }
 
 
@@ -147,18 +179,21 @@ def _parents_first(nodes: list[Node]) -> Iterator[Node]:
 def _add_node(node: Node, above: _Place, entries: list[Json]) -> _Place:
     tip, time, thinking, unanswered, last_call, has_begun = above
     time = node.time or time
+    ids = _entry_ids(node.id, node.numbers) if node.numbers else None
     for index, message in enumerate(node.messages):
-        entry_id = DERIVED_ID_PREFIX + _digest(node.id, index)
-        role, content = message["role"], message.get("content")
-        if role == "tool":
+        entry_id, part_of = ids[index] if ids else (DERIVED_ID_PREFIX + _digest(node.id, index), None)
+        role, content = node.written.role if node.written else message["role"], message.get("content")
+        if node.written:
+            thinking, unanswered = (), node.written.call_ids
+        elif role == "tool":
             if not (message.get("tool_call_id") or message.get("tool_call_ids")):
-                if not unanswered and _is_blank(content):
+                if not unanswered and is_blank(content):
                     continue
                 message["tool_call_id"] = unanswered[0] if unanswered else last_call or _call_id(entry_id, 0)
             unanswered = tuple(call for call in unanswered if call != message.get("tool_call_id"))
-        elif role != "function" and _is_blank(content) and not any(map(message.get, _OTHER_CONTENT)):
+        elif role != "function" and is_blank_chat_message(message):
             if isinstance(content, list):
-                thinking += tuple(filter(_is_thinking, content))
+                thinking += tuple(filter(is_thinking, content))
             continue
         else:
             if thinking and role == "assistant":
@@ -170,6 +205,10 @@ def _add_node(node: Node, above: _Place, entries: list[Json]) -> _Place:
             thinking, unanswered = (), tuple(map(itemgetter("id"), calls))
             last_call = unanswered[-1] if unanswered else None
         entry: Json = {"id": entry_id, "parent_id": tip, "message": message}
+        if node.written:
+            entry["format"] = node.written.format
+        if part_of:
+            entry["part_of"] = part_of
         if time:
             entry["created_at"] = time
         if not node.time:
@@ -181,6 +220,21 @@ def _add_node(node: Node, above: _Place, entries: list[Json]) -> _Place:
     return _Place(tip, time, thinking, unanswered, last_call, has_begun)
 
 
+def _entry_ids(node_id: str | None, numbers: list[int | None]) -> list[tuple[str, str | None]]:
+    """Each id, and that of the entry which it is `part_of`. Of those that share a number, the last has its id."""
+    last_of = {number: index for index, number in enumerate(numbers)}
+    ids: list[tuple[str, str | None]] = []
+    whole = None
+    for index in reversed(range(len(numbers))):
+        if (number := numbers[index]) is not None and last_of[number] == index:
+            whole = DERIVED_ID_PREFIX + _digest(node_id, number)
+            ids.append((whole, None))
+        else:
+            whole = None if number is None else whole
+            ids.append((DERIVED_ID_PREFIX + _digest(node_id, number, index), whole))
+    return ids[::-1]
+
+
 def _head(conversation: Conversation, places: dict[str | None, _Place]) -> str | None:
     if (current := as_id(conversation.current)) in places:
         return places[current].tip
@@ -189,20 +243,6 @@ def _head(conversation: Conversation, places: dict[str | None, _Place]) -> str |
     if not leaves:
         return None
     return (leaves[0] if conversation.last_is_current else max(leaves, key=lambda leaf: leaf.time or "")).tip
-
-
-def _is_blank(content: Any) -> bool:
-    if isinstance(content, str):
-        return not content.strip()
-    if isinstance(content, list):
-        return all(map(_is_blank, content))
-    if isinstance(content, dict):
-        return _is_thinking(content) or (content.get("type") == "text" and _is_blank(content.get("text")))
-    return content is None
-
-
-def _is_thinking(part: Any) -> bool:
-    return isinstance(part, dict) and part.get("type") in ("thinking", "redacted_thinking", "reasoning")
 
 
 def _call_id(entry_id: str, number: int) -> str:

@@ -14,14 +14,18 @@ from chatkeep.formats.imports import check_session
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.transfer import archive, sources
-from chatkeep.transfer.conversation import Json, encode, first_of
+from chatkeep.transfer.conversation import Conversation, Json, encode, first_of
 from chatkeep.transfer.entries import Sightings, flatten
 from chatkeep.transfer.files import Failure, InputFile, describe
 from chatkeep.transfer.json_reader import Record, read_records, read_start, too_large
+from chatkeep.transfer.other_files import WHICH_FILE, NotAnExport, explain_manifest
 from chatkeep.transfer.parts import Cutter, Part
 
 _UNKNOWN = "It has no messages in a known format: no mapping, chat_messages, history, conversations or messages."
-_KEY_OF_A_CHAT = re.compile(rb'"(mapping|chat_messages|history|conversations|conversationId|messages|role)"\s*:')
+_MOST_PLACES_NAMED = 3
+_KEY_OF_A_CHAT = re.compile(
+    rb'"(mapping|chat_messages|history|conversations|conversationId|messages|contents|role)"\s*:'
+)
 _MOST_UNKNOWN_AT_START = 1000
 _LONGEST_NAME = 80
 
@@ -50,13 +54,15 @@ class FileReader:
                 if archive.STARTS_ARCHIVE.match(start):
                     yield from archive.read_archive(self._stream, self._file.name)
                 elif start or self._file.must_hold_chats:
-                    yield from self._read_chats(read_records(self._stream, start), bool(_KEY_OF_A_CHAT.search(start)))
+                    yield from self._read_chats(read_records(self._stream, start), start)
                 else:
                     yield Skipped.OTHER_FILE
+        except NotAnExport as error:
+            yield Failure(self._file.name, error.message) if self._file.must_hold_chats else Skipped.OTHER_FILE
         except (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError, InvalidRequest) as error:
             yield Failure(self._file.name, describe(error))
 
-    def _read_chats(self, records: Iterator[Record], looks_like_chats: bool) -> Iterator[Event]:
+    def _read_chats(self, records: Iterator[Record], start: bytes) -> Iterator[Event]:
         """Failures wait until a conversation shows that the file is an export at all."""
         waiting: list[Failure] = []
         is_export = False
@@ -76,10 +82,10 @@ class FileReader:
                     yield from _convert(reader, value, where, sightings)
         if not is_export:
             unreadable = [failure for failure in waiting if failure.cause != _UNKNOWN]
-            if unreadable and (self._file.must_hold_chats or looks_like_chats):
+            if unreadable and (self._file.must_hold_chats or _KEY_OF_A_CHAT.search(start)):
                 yield unreadable[0]
             elif self._file.must_hold_chats:
-                yield Failure(self._file.name, _UNKNOWN)
+                yield Failure(self._file.name, explain_manifest(self._file.name, start) or f"{_UNKNOWN} {WHICH_FILE}")
             else:
                 yield Skipped.OTHER_FILE
 
@@ -90,7 +96,7 @@ def _conversations(records: Iterator[Record]) -> Iterator[Record]:
     size = 0
     for record in records:
         value = record.value
-        if messages or (sources.is_message(value) and not size and sources.reader_for(value) is None):
+        if messages or (not size and sources.is_message(value) and sources.reader_for(value) is None):
             messages.append(value)
             size += record.size
             if isinstance(value, InvalidRequest) or size > limits.CONVERSATION_BYTES:
@@ -116,12 +122,14 @@ def _are_conversations(values: Any) -> bool:
 
 def _convert(reader: sources.Reader, record: Json, where: str, sightings: Sightings) -> list[Event]:
     try:
-        flattened = flatten(reader(record), sightings)
+        conversation = reader(record)
+        flattened, left_out = flatten(conversation, sightings), _left_out(conversation)
         if flattened is None:
-            return [Skipped.EMPTY_CONVERSATION]
+            return [Failure(where, left_out) if left_out else Skipped.EMPTY_CONVERSATION]
         cutter = Cutter(where, flattened.labels)
         parts = [part for entry in flattened.entries for part in cutter.add("entries", entry)]
         parts.append(cutter.finish(flattened.head_id))
+        parts[-1].left_out = left_out
         if len(parts) > 1:  # The store would find a fault in a later part only after it had kept the earlier ones.
             check_session(Raw(encode(flattened.labels | {"entries": flattened.entries})))
         return [*parts]
@@ -131,6 +139,16 @@ def _convert(reader: sources.Reader, record: Json, where: str, sightings: Sighti
         return [Failure(where, f"A message is nested too deeply; the limit is {limits.JSON_DEPTH} levels.")]
     except (TypeError, AttributeError):
         return [Failure(where, "A field of a message has a type that its format does not allow.")]
+
+
+def _left_out(conversation: Conversation) -> str | None:
+    places = [f"{node.unread} of message {str(node.id)[:_LONGEST_NAME]}" for node in conversation.nodes if node.unread]
+    if conversation.unread:
+        places.insert(0, conversation.unread)
+    if not places:
+        return None
+    more = f", and {count} more" if (count := len(places) - _MOST_PLACES_NAMED) > 0 else ""
+    return f"Text in an unknown place was left out: {', '.join(places[:_MOST_PLACES_NAMED])}{more}."
 
 
 def _name_of(value: Any) -> str:

@@ -8,14 +8,14 @@ import msgspec
 
 from chatkeep.model.errors import LimitExceeded
 from chatkeep.model.names import check_ids
-from chatkeep.model.transfer import Imported, ImportReport, Outcome
+from chatkeep.model.transfer import Imported, ImportReport, NamedSession, Outcome
 from chatkeep.sharing import in_thread
 from chatkeep.transfer.file_reader import FileReader, Skipped
 from chatkeep.transfer.files import Failure, Inputs, Upload
 from chatkeep.transfer.parts import BATCH_BYTES, BATCH_ITEMS, BATCH_SESSIONS, Part
 
 _MOST_FAILURES_IN_A_ROW = 10_000
-_MOST_FAILURES_LISTED = 20_000
+_MOST_LISTED = 20_000
 _LONGEST_TEXT = 1000
 
 # Takes the body of `POST /v1/import`.
@@ -62,12 +62,15 @@ class _Run:
             messages_differing=0,
             files_passed_over=inputs.passed_over,
             failures=[],
+            differing=[],
+            partial=[],
         )
         self._failure_count = 0
         self._inputs = inputs
         self._send = send
         self._project = project
         self._unfinished: Outcome | None = None  # Of the last part sent, if more of its session follows.
+        self._differs = False  # Of the session whose parts are being sent.
         for failure in inputs.failures:
             self._fail(failure)
 
@@ -104,7 +107,7 @@ class _Run:
                 batch = batch[1:]
             else:
                 batch[0].session["resume"] = self._unfinished.resume
-        self._unfinished = None
+        earlier, self._unfinished = self._unfinished, None
         if not batch:
             return
         sessions = [part.session | ({"project": self._project} if self._project else {}) for part in batch]
@@ -115,21 +118,38 @@ class _Run:
         for part, outcome in zip(batch, answer.data, strict=True):
             self.report["messages_added"] += outcome.added
             self.report["messages_differing"] += outcome.differing
+            self._differs = bool(outcome.differing) or (self._differs and not part.is_first)
             if outcome.status == "failed":
                 self._fail(Failure(part.where, outcome.error or ""))
+                if earlier and not part.is_first:
+                    _name(self.report["partial"], part, earlier)
             elif part.is_last:
-                if outcome.error:
-                    self._fail(Failure(part.where, outcome.error))
+                self._finish(part, outcome)
                 self.report[outcome.status] += 1
             else:
                 self._unfinished = outcome
 
+    def _finish(self, part: Part, outcome: Outcome) -> None:
+        if cause := outcome.error or part.left_out:
+            self._fail(Failure(part.where, cause))
+            _name(self.report["partial"], part, outcome)
+        if self._differs:
+            _name(self.report["differing"], part, outcome)
+
     def _fail(self, failure: Failure) -> None:
-        # A file's name may not be UTF-8, and a report must be printable as JSON.
-        where = failure.where.encode(errors="replace").decode()
         failures = self.report["failures"]
         self._failure_count += 1
-        if (unlisted := self._failure_count - _MOST_FAILURES_LISTED) <= 0:
-            failures.append({"where": where[:_LONGEST_TEXT], "cause": failure.cause[:_LONGEST_TEXT]})
+        if (unlisted := self._failure_count - _MOST_LISTED) <= 0:
+            failures.append({"where": _printable(failure.where), "cause": failure.cause[:_LONGEST_TEXT]})
         else:
-            failures[_MOST_FAILURES_LISTED:] = [{"where": "And more", "cause": f"{unlisted} failures are not listed."}]
+            failures[_MOST_LISTED:] = [{"where": "And more", "cause": f"{unlisted} failures are not listed."}]
+
+
+def _name(named: list[NamedSession], part: Part, outcome: Outcome) -> None:
+    if len(named) < _MOST_LISTED:
+        named.append({"where": _printable(part.where), "session_id": outcome.id or ""})
+
+
+def _printable(where: str) -> str:
+    """A file's name may not be UTF-8, and a report must be printable as JSON."""
+    return where.encode(errors="replace").decode()[:_LONGEST_TEXT]

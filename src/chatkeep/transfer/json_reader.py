@@ -14,6 +14,7 @@ import ijson
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest, LimitExceeded, MalformedJSON
 from chatkeep.model.json_input import count_values, depths_along, mend_surrogates
+from chatkeep.transfer.other_files import NotAnExport, explain_other_file
 
 _READ_BYTES = 64 * limits.KIB
 # LibreChat nests two levels for each message. The parser's memory grows with the square of the depth.
@@ -49,6 +50,8 @@ def _weigh(data: bytes) -> int:
 
 def read_start(stream: IO[bytes]) -> bytes:
     start = stream.read(_READ_BYTES)
+    if cause := explain_other_file(start):
+        raise NotAnExport(cause)
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start[:4].count(0) >= 2:
         raise MalformedJSON("The file is UTF-16, or not text. Save it as UTF-8.")
     return start.removeprefix(codecs.BOM_UTF8).lstrip()

@@ -20,6 +20,7 @@ class Part(Struct):
     items: int = 0
     is_first: bool = True
     is_last: bool = False
+    left_out: str | None = None  # On the last part: why the session lacks some of its source's text.
 
 
 class Cutter:

@@ -1,7 +1,7 @@
 """Storing imported sessions, many to a transaction.
 
-An import only adds. What a session already has stays as it is: its labels, its messages, the marks of its deleted
-messages, and a head that has moved on to messages written here.
+An import only adds, except for the labels that `source_labels` names. What a session already has stays as it is: its
+messages, the marks of its deleted messages, and a head that has moved on to messages written here.
 """
 
 from collections import Counter
@@ -11,8 +11,9 @@ import msgspec
 from msgspec import UNSET, Raw
 from msgspec.structs import replace
 
-from chatkeep.formats.drafts import Draft, is_same_message, split_list
-from chatkeep.formats.imports import CheckedSession, check_session
+from chatkeep.formats.drafts import Draft, split_list
+from chatkeep.formats.imports import CheckedSession, check_session, differs_only_in_files, is_same_entry
+from chatkeep.formats.message import INSTRUCTION_ROLES
 from chatkeep.history.accounts.ownership import ensure_owner, select_sessions, session_not_found, set_columns
 from chatkeep.history.checkpoints.importing import StateDiffers, import_state, newest_checkpoint_id
 from chatkeep.history.checkpoints.rows import find_thread
@@ -20,26 +21,33 @@ from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.messages.appending import number_entry
 from chatkeep.history.messages.tree import Node, check_named_bytes, last_living, move_head, select_by_id, weigh_by_id
 from chatkeep.history.sessions.lifecycle import insert_session
-from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow, save_branch
+from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow, decode_metadata, encode_metadata, save_branch
+from chatkeep.history.sessions.source_labels import columns_to_follow, own_labels_of_copy
 from chatkeep.history.sessions.summaries import find_summary, store_summary
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner, Scope
-from chatkeep.model.entries import decode_entry
+from chatkeep.model.entries import Entry, decode_entry
 from chatkeep.model.errors import Conflict, InvalidRequest, LimitExceeded
-from chatkeep.model.transfer import DERIVED_ID_PREFIX, Import, Outcome, Resume
+from chatkeep.model.transfer import DERIVED_ID_PREFIX, SOURCE_ID_KEY, SOURCE_KEY, Import, Outcome, Resume
 from chatkeep.sharing import in_thread
 from chatkeep.storage import Database, Row, Transaction
 
 _MOST_NAMESAKES = 100
+_SECONDS = len("2026-01-01T12:00:00")
 _METRIC_ROW_BYTES = 256
 _STATE_DIFFERS = "Its messages were imported, but not its graph's state, which disagrees with what is stored here."
 _encode = msgspec.json.Encoder().encode
 
 
+_SourceKey = tuple[str | None, str | None]
+
+
 class _Known(NamedTuple):
     position: int
     is_deleted: bool
-    differs: bool
+    differs: bool = False
+    has_other_words: bool = False  # It is the user's, and differs in more than its files.
+    has_other_time: bool = False
 
 
 async def import_sessions(
@@ -105,15 +113,33 @@ class _Batch:
         self._now = times.now()
         self._compared_bytes = 0
         self._free_ids: set[str] = set()
+        self._by_source: dict[_SourceKey, list[str]] = {}
         self._rows: list[Row] = []  # Messages wait here, so that many sessions share one statement.
 
     async def run(self, parts: list[CheckedSession | Outcome]) -> list[Outcome]:
         ids = [part.given.id for part in parts if isinstance(part, CheckedSession)]
         taken = await select_sessions(self._tx, self._owner, "id", "AND id = ANY($3)", ids)
         self._free_ids = set(ids) - {row[0] for row in taken}
+        await self._look_up_sources([part for part in parts if isinstance(part, CheckedSession)])
         outcomes = [part if isinstance(part, Outcome) else await self._attempt(part) for part in parts]
         await self._flush()
         return outcomes
+
+    async def _look_up_sources(self, parts: list[CheckedSession]) -> None:
+        """A session's id depends on its opening message, which may read differently in a later export."""
+        parts = [part for part in parts if part.given.match == "source" and part.given.resume is None]
+        timed = [part.created_at for part in parts if part.created_at]
+        untimed = [encode_metadata(_origin(part.given.metadata or {})) for part in parts if not part.created_at]
+        untimed += [encode_metadata(part.given.metadata) for part in parts if not part.created_at]
+        for column, values in (("created_at", timed), ("metadata", untimed)):
+            condition = f"AND {column} = ANY($3) LIMIT {limits.ITEMS_PER_IMPORT}"
+            rows = (
+                await select_sessions(self._tx, self._owner, "id, title, metadata", condition, values) if values else []
+            )
+            for session_id, title, metadata in rows:
+                key = _source_key(decode_metadata(metadata), title)
+                if session_id.startswith(f"{key[0]}-"):  # A fork has the same metadata.
+                    self._by_source.setdefault(key, []).append(session_id)
 
     async def _attempt(self, part: CheckedSession) -> Outcome:
         while True:
@@ -128,6 +154,8 @@ class _Batch:
         given = part.given
         session_id, session, known = await self._find(part)
         new = [draft for draft in part.drafts if draft.entry.id not in known]
+        if part.wholes:
+            new = [draft for draft in new if part.wholes.get(draft.entry.id) not in known]
         if self._owner_id is not None or given.resume is None:  # A dry run has not stored the earlier parts.
             _check_links(part, new, known)
         if (session.last_seq if session else 0) + len(new) > limits.MESSAGES_PER_SESSION:
@@ -136,6 +164,10 @@ class _Batch:
         metrics = await self._new_metrics(part, None if state.is_new else session, known)
         diagram = given.diagram if given.diagram and not await self._has_diagram(session) else None
         state.has_added = state.has_added or bool(new or metrics or diagram)
+        if session is not None and (columns := await columns_to_follow(self._tx, session, part)):
+            state.has_new_labels = "title" in columns or "archived" in columns
+            if self._owner_id is not None:
+                session = await set_columns(self._tx, self._owner, session.number, columns)
         if self._owner_id is not None and (session is None or state.has_added):
             session = session or await self._create(part, session_id, self._owner_id)
             await self._add_entries(session, part, new, known, state)
@@ -149,7 +181,8 @@ class _Batch:
         differing = sum(one.differs for one in known.values())
         if state.is_new:
             return Outcome("created", session_id, len(new), differing, error, state)
-        return Outcome("updated" if state.has_added else "unchanged", session_id, len(new), differing, error, state)
+        is_updated = state.has_added or state.has_new_labels
+        return Outcome("updated" if is_updated else "unchanged", session_id, len(new), differing, error, state)
 
     async def _find(self, part: CheckedSession) -> tuple[str, SessionRow | None, dict[str, _Known]]:
         """The session that is this same chat, or else the first of `id`, `id~2`, `id~3`... that is free."""
@@ -161,16 +194,30 @@ class _Batch:
             return (session.id, session, await self._find_known(session, part)) if session else (given.id, None, {})
         if given.id in self._free_ids:
             self._free_ids.remove(given.id)
-            return given.id, None, {}
+            return await self._find_by_source(part) or (given.id, None, {})
         for attempt in range(1, _MOST_NAMESAKES + 1):
             suffix = f"~{attempt}" if attempt > 1 else ""
             session_id = given.id[: limits.ID_CHARACTERS - len(suffix)] + suffix
             if (session := await self._select("id", session_id)) is None:
-                return session_id, None, {}
+                return await self._find_by_source(part) or (session_id, None, {})
             known = await self._find_known(session, part)
             if _is_same_chat(session, part, known):
                 return session_id, session, known
         raise LimitExceeded(f"{_MOST_NAMESAKES} different chats have this id already. Give this one another.")
+
+    async def _find_by_source(self, part: CheckedSession) -> tuple[str, SessionRow, dict[str, _Known]] | None:
+        if part.given.match != "source":
+            return None
+        for session_id in self._by_source.get(_source_key(part.given.metadata or {}, part.given.title), [])[
+            :_MOST_NAMESAKES
+        ]:
+            if session := await self._select("id", session_id):
+                known = await self._find_known(session, part)
+                spoken = (draft.entry.id for draft in part.drafts if draft.role not in INSTRUCTION_ROLES)
+                opening = next((known[entry_id] for entry_id in spoken if entry_id in known), None)
+                if opening and not opening.has_other_time and _is_same_chat(session, part, known):
+                    return session_id, session, known
+        return None
 
     async def _select(self, column: str, value: object) -> SessionRow | None:
         lock = "" if self._owner_id is None else " FOR UPDATE"
@@ -180,9 +227,10 @@ class _Batch:
     async def _find_known(self, session: SessionRow, part: CheckedSession) -> dict[str, _Known]:
         """What the session has of the messages that the part holds or refers to."""
         await self._flush()
-        messages = {draft.entry.id: draft.entry.message for draft in part.drafts}
+        messages = {draft.entry.id: draft for draft in part.drafts}
         named = {part.given.head_id, *(draft.entry.parent_id for draft in part.drafts)}
         named.add(part.given.summary.through_id if part.given.summary else None)
+        named.update(part.wholes.values())
         named.update(metric.message_id for metric in part.given.metrics)
         ids = [one for one in named.union(messages) if isinstance(one, str)]
         self._count_compared(await weigh_by_id(self._tx, session, messages))
@@ -191,9 +239,9 @@ class _Batch:
             *await select_by_id(self._tx, session, "id, position, role, NULL", set(ids) - messages.keys()),
         ]
         return {
-            id_: _Known(
-                position, role is None, bool(entry) and not is_same_message(decode_entry(entry).message, messages[id_])
-            )
+            id_: _compare(position, role, decode_entry(entry), messages[id_])
+            if entry
+            else _Known(position, role is None)
             for id_, position, role, entry in rows
         }
 
@@ -203,8 +251,8 @@ class _Batch:
 
     async def _create(self, part: CheckedSession, session_id: str, owner_id: int) -> SessionRow:
         session = await insert_session(self._tx, owner_id, replace(part.labels, id=session_id), has_own_title=False)
-        if part.given.pinned or part.given.archived:
-            flags: dict[str, object] = {"pinned": part.given.pinned, "archived": part.given.archived}
+        flags: dict[str, object] = {name: True for name in ("pinned", "archived") if getattr(part.given, name)}
+        if flags := flags | own_labels_of_copy(part):
             session = await set_columns(self._tx, self._owner, session.number, flags)
         session.updated_at = max(session.updated_at, part.updated_at or "")
         return session
@@ -221,7 +269,7 @@ class _Batch:
                 return None
             if message_id in positions:
                 return Node(positions[message_id], message_id)
-            position, is_deleted, _ = known[message_id]
+            position, is_deleted, *_ = known[message_id]
             return await last_living(self._tx, session, position) if is_deleted else Node(position, message_id)
 
         head_id = part.given.head_id
@@ -323,11 +371,26 @@ class _Batch:
             )
 
 
+def _origin(metadata: dict[str, str]) -> dict[str, str]:
+    return {key: metadata[key] for key in (SOURCE_KEY, SOURCE_ID_KEY) if key in metadata}
+
+
+def _source_key(metadata: dict[str, str], title: str | None) -> _SourceKey:
+    return metadata.get(SOURCE_KEY), metadata.get(SOURCE_ID_KEY, title)
+
+
+def _compare(position: int, role: str | None, stored: Entry, draft: Draft) -> _Known:
+    sent = draft.entry
+    differs = not is_same_entry(stored, sent)
+    has_other_words = differs and draft.role == "user" and not differs_only_in_files(stored, sent)
+    has_other_time = not sent.time_is_estimated and sent.created_at[:_SECONDS] != stored.created_at[:_SECONDS]
+    return _Known(position, role is None, differs, has_other_words, has_other_time)
+
+
 def _is_same_chat(session: SessionRow, part: CheckedSession, known: dict[str, _Known]) -> bool:
-    if part.given.match == "id":  # Programs rewrite replies between exports, say to redact a result, but not questions.
-        return not any(
-            one.differs for draft in part.drafts if draft.role == "user" and (one := known.get(draft.entry.id))
-        )
+    if part.given.match in ("id", "source"):
+        # Programs rewrite replies between exports, say to redact a result, but not questions.
+        return not any(one.has_other_words for one in known.values())
     if part.drafts and session.last_seq:
         first = known.get(part.drafts[0].entry.id)
         if first is None or first.differs:

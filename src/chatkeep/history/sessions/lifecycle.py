@@ -110,6 +110,8 @@ async def update_session(
     columns |= {name: encode_metadata(columns[name]) for name in PAIR_FIELDS if name in columns}
     if changes.title is not UNSET:
         columns["has_own_title"] = True
+    if changes.archived is not UNSET:
+        columns["has_own_archived"] = True
 
     async def perform(tx: Transaction) -> tuple[Session, Receipt]:
         session = await (set_columns(tx, owner, ref, columns) if columns else lock_session(tx, owner, ref))

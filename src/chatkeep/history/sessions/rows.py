@@ -18,7 +18,7 @@ LONG_WORK_BYTES = limits.MIB
 # How far `written_at` may lag, so that a burst of writes need not update the row for it alone.
 WRITE_TIME_SLACK = timedelta(seconds=1)
 
-_decode_metadata = msgspec.json.Decoder(dict[str, str]).decode
+decode_metadata = msgspec.json.Decoder(dict[str, str]).decode
 
 
 class SessionRow(Struct, gc=False):
@@ -52,6 +52,7 @@ class SessionRow(Struct, gc=False):
     has_checkpoints: bool
     has_batches: bool
     has_own_title: bool
+    has_own_archived: bool
     written_at: str
     is_stale: bool
 
@@ -72,7 +73,7 @@ class SessionRow(Struct, gc=False):
 
     def labels(self, session_id: str | None, title: str | None) -> NewSession:
         """For a new session that takes over this one's labels."""
-        metadata, private = _decode_metadata(self.metadata), _decode_metadata(self.private_metadata)
+        metadata, private = decode_metadata(self.metadata), decode_metadata(self.private_metadata)
         return NewSession(session_id, title, self.project, self.agent_type, metadata, private)
 
 
@@ -103,7 +104,7 @@ def to_session(public_columns: Row, with_private: bool = False) -> Session:
         title or DEFAULT_TITLE,
         project,
         agent_type,
-        {} if metadata == "{}" else _decode_metadata(metadata),
+        {} if metadata == "{}" else decode_metadata(metadata),
         pinned == 1,
         archived == 1,
         preview,
@@ -111,7 +112,7 @@ def to_session(public_columns: Row, with_private: bool = False) -> Session:
         head,
         made,
         updated,
-        ({} if private == "{}" else _decode_metadata(private)) if with_private else UNSET,
+        ({} if private == "{}" else decode_metadata(private)) if with_private else UNSET,
     )
 
 

@@ -29,7 +29,7 @@ from chatkeep.transfer.importer import import_paths
 UPLOAD_BYTES = limits.GIB
 _MOST_IMPORTS = 4
 _PROGRESS_SECONDS = 0.25
-_MOST_FAILURES_SHOWN = 100
+_MOST_SHOWN = 100
 
 _importing: set[Owner] = set()
 
@@ -89,9 +89,7 @@ async def _import(visit: Visit, call: RequestContext) -> AsyncGenerator[bytes]:
         finally:
             work.cancel()
             await asyncio.wait([work])
-    shown = report["failures"][:_MOST_FAILURES_SHOWN]
-    failures = [(one["where"], one["cause"]) for one in shown]
-    yield json_line(report=await visit.fill("import_report.html", report=report, failures=failures))
+    yield json_line(report=await visit.fill("import_report.html", report=report, most=_MOST_SHOWN))
 
 
 @contextlib.contextmanager

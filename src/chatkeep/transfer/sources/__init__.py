@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from chatkeep.transfer.conversation import Conversation, Json
-from chatkeep.transfer.sources import chatgpt, claude, langchain, librechat, openai, openwebui, sharegpt
+from chatkeep.transfer.sources import chatgpt, claude, langchain, librechat, messages, openwebui, sharegpt
 
 Reader = Callable[[Json], Conversation]
 
 # Several have a key `messages`, so the plainest come last.
-_SOURCES = (chatgpt, claude, openwebui, librechat, sharegpt, langchain, openai)
+_SOURCES = (chatgpt, claude, openwebui, librechat, sharegpt, langchain, messages)
 
 
 def reader_for(record: Json) -> Reader | None:
@@ -18,4 +18,4 @@ def reader_for(record: Json) -> Reader | None:
 
 def is_message(value: Any) -> bool:
     """Whether this is one message, and not a conversation."""
-    return isinstance(value, dict) and any(source.is_message(value) for source in (sharegpt, langchain, openai))
+    return isinstance(value, dict) and any(source.is_message(value) for source in (sharegpt, langchain, messages))

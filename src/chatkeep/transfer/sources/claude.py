@@ -3,23 +3,25 @@
 import re
 from typing import Any
 
+from chatkeep.formats.imports import mention
 from chatkeep.model.errors import InvalidRequest
+from chatkeep.transfer.builder import MessageBuilder
 from chatkeep.transfer.conversation import (
     Conversation,
     Json,
-    MessageBuilder,
     Node,
     as_id,
     as_text,
     first_of,
     joined,
-    mention,
     objects_at,
+    optional_time_at,
     role_of,
     time_at,
 )
 
 _ROLES = {"human": "user", "user": "user", "assistant": "assistant", "system": "system"}
+_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use", "tool_result", "image", "flag")
 _INLINE_THINKING = re.compile(r"<antThinking>(.*?)(?:</antThinking>|\Z)", re.DOTALL | re.IGNORECASE)
 
 
@@ -33,26 +35,30 @@ def read(record: Json) -> Conversation:
     nodes: list[Node] = []
     for message in objects_at(record, "chat_messages"):
         parent = as_id(message.get("parent_message_uuid", nodes[-1].id if nodes else None))
-        nodes.append(Node(as_id(message.get("uuid")), parent, _messages(message), time_at(message, "created_at")))
+        nodes.append(_node(message).placed(as_id(message.get("uuid")), parent, time_at(message, "created_at")))
     return Conversation(
         "claude",
         nodes,
         id=record.get("uuid"),
         title=first_of(record, "name", "title"),
         created_at=time_at(record, "created_at"),
+        updated_at=optional_time_at(record, "updated_at"),
         is_linear=not any(message.get("parent_message_uuid") for message in objects_at(record, "chat_messages")),
         current=record.get("current_leaf_message_uuid"),
         pinned=record.get("is_starred") is True,
     )
 
 
-def _messages(message: Json) -> list[Json]:
-    role = role_of(first_of(message, "sender", "role"), _ROLES, "sender")
-    builder = MessageBuilder(role)
+def _node(message: Json) -> Node:
+    sender = first_of(message, "sender", "role")
+    builder = MessageBuilder(role := role_of(sender, _ROLES), sender)
     if isinstance(message.get("content"), str):
         blocks = [{"type": "text", "text": message["content"]}]
     else:
         blocks = objects_at(message, "content")
+    for at, block in enumerate(blocks):
+        if block.get("type") not in _BLOCKS and not block.get("text"):
+            builder.unknown(block, f"content[{at}]")
     # `text` repeats the blocks, thinking included, so it counts only when they hold nothing.
     if not any(first_of(block, "text", "thinking", "name", "content") for block in blocks):
         blocks = [{"type": "text", "text": message.get("text")}]
@@ -76,7 +82,7 @@ def _messages(message: Json) -> list[Json]:
     for file in objects_at(message, "files") or objects_at(message, "files_v2"):
         if all(file.get("file_name") != attachment.get("file_name") for attachment in attachments):
             builder.attachment(file.get("file_name"))
-    return builder.done()
+    return builder.node(message, ("summaries", "citations", "data", "source", "flag", "helpline"))
 
 
 def _result_text(content: Any) -> Any:

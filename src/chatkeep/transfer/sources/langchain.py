@@ -1,18 +1,23 @@
 """LangChain messages, as `messages_to_dict`, `dumpd` or a message's own `model_dump` writes them."""
 
+import copy
+
+from chatkeep.formats.registry import CODECS
+from chatkeep.transfer.builder import tool_call
 from chatkeep.transfer.conversation import (
     Conversation,
     Json,
     Node,
+    as_text,
     first_of,
     object_at,
     objects_at,
     role_of,
-    tool_call,
 )
-from chatkeep.transfer.sources import openai
+from chatkeep.transfer.sources import messages
 
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "function", "chat": ""}
+_NEVER_NULL = ("tool_calls", "invalid_tool_calls", "role")
 _CALL_PARTS = ("tool_use", "tool_call", "function_call")  # They repeat `tool_calls`.
 
 
@@ -21,12 +26,19 @@ def is_message(value: Json) -> bool:
 
 
 def recognises(record: Json) -> bool:
-    return openai.key_of_messages(record, is_message, ("messages",)) is not None
+    return messages.key_of_messages(record, is_message, ("messages",)) is not None
 
 
 def read(record: Json) -> Conversation:
-    nodes = [Node(None, None, [_message(message)]) for message in objects_at(record, "messages")]
-    return Conversation("langchain", nodes, id=first_of(record, "id", "session_id", "thread_id"), is_linear=True)
+    given = objects_at(record, "messages")
+    nodes = [
+        messages.written_node(_as_dict(one), CODECS["langchain"], f"messages[{at}]") for at, one in enumerate(given)
+    ]
+    conversation = Conversation(
+        "langchain", nodes, id=first_of(record, "id", "session_id", "thread_id"), is_linear=True
+    )
+    conversation.as_chat = conversation.read_as("langchain", [_as_chat(one) for one in copy.deepcopy(given)])
+    return conversation
 
 
 def _kind(message: Json) -> str:
@@ -35,8 +47,20 @@ def _kind(message: Json) -> str:
     return name.removesuffix("Chunk").removesuffix("Message").lower() if isinstance(name, str) else ""
 
 
-def _message(given: Json) -> Json:
-    data = object_at(given, "data") or object_at(given, "kwargs") or given
+def _data(given: Json) -> Json:
+    return object_at(given, "data") or object_at(given, "kwargs") or given
+
+
+def _as_dict(given: Json) -> Json:
+    """The form of `messages_to_dict`, changed only where the store would refuse it."""
+    data = {key: value for key, value in _data(given).items() if value is not None or key not in _NEVER_NULL}
+    if isinstance(data.get("content"), dict):
+        data["content"] = as_text(data["content"])
+    return given | {"data": data} if "data" in given else {"type": _kind(given), "data": data}
+
+
+def _as_chat(given: Json) -> Node:
+    data = _data(given)
     extras, content = object_at(data, "additional_kwargs"), data.get("content")
     calls = [
         tool_call(call.get("name"), call.get("args"), call.get("id"))
@@ -50,5 +74,5 @@ def _message(given: Json) -> Json:
         "function_call": None if calls else extras.get("function_call"),
         "tool_call_id": data.get("tool_call_id"),
     }
-    message = {"role": role_of(_kind(given), _ROLES, "type") or data.get("role"), "content": content}
-    return openai.as_stored(message | {key: value for key, value in optional.items() if value})
+    message = {"role": role_of(_kind(given), _ROLES) or data.get("role"), "content": content}
+    return messages.chat_node(message | {key: value for key, value in optional.items() if value})

@@ -2,19 +2,23 @@
 
 from typing import Any
 
+from chatkeep.formats.imports import mention
 from chatkeep.model.errors import InvalidRequest
+from chatkeep.transfer.builder import MessageBuilder, attachment_text
 from chatkeep.transfer.conversation import (
     Conversation,
     Json,
-    MessageBuilder,
     Node,
     as_id,
     first_of,
-    mention,
+    joined,
     object_at,
     objects_at,
+    system_node,
     time_at,
 )
+
+_CAPTIONS = ("activity_label", "agent_update")
 
 
 def recognises(record: Json) -> bool:
@@ -32,7 +36,7 @@ def read(record: Json) -> Conversation:
         message, nested_in = waiting.pop()
         node_id = as_id(message.get("messageId"))
         parent = nested_in or as_id(message.get("parentMessageId"))
-        nodes.append(Node(node_id, parent, _messages(message), time_at(message, "createdAt"), message.get("model")))
+        nodes.append(_node(message).placed(node_id, parent, time_at(message, "createdAt"), message.get("model")))
         waiting += [(child, node_id) for child in reversed(objects_at(message, "children"))]
     options = object_at(record, "options")
     return Conversation(
@@ -42,16 +46,16 @@ def read(record: Json) -> Conversation:
         title=first_of(record, "title") or options.get("title"),
         is_linear=record.get("branches") is False and not record.get("recursive"),
         last_is_current=True,
-        system_prompt=options.get("promptPrefix"),
+        system_prompt=system_node(options.get("promptPrefix")),
     )
 
 
-def _messages(message: Json) -> list[Json]:
+def _node(message: Json) -> Node:
     if "isCreatedByUser" not in message:
         raise InvalidRequest("A message has no isCreatedByUser.")
     builder = MessageBuilder("user" if message["isCreatedByUser"] else "assistant")
     parts = objects_at(message, "content")
-    for part in parts:
+    for at, part in enumerate(parts):
         match part.get("type"):
             case "think":
                 builder.thinking(_value(part.get("think")))
@@ -59,13 +63,20 @@ def _messages(message: Json) -> list[Json]:
                 _add_call(builder, object_at(part, "tool_call"))
             case "image_file" | "image_url":
                 builder.text(mention("Image", object_at(part, "image_file").get("filename")))
-            case _:
-                builder.text(_value(first_of(part, "text", "error")))
+            case "steer":
+                files = [attachment_text(file.get("filename"), file.get("text")) for file in objects_at(part, "files")]
+                builder.interruption(joined([_value(part.get("steer")), *files]))
+            case _ if text := first_of(part, "text", "error"):
+                builder.text(_value(text))
+            case "summary":  # Of the earlier messages, for the model.
+                builder.thinking(joined(block.get("text") for block in objects_at(part, "content")))
+            case kind if kind not in _CAPTIONS:
+                builder.unknown(part, f"content[{at}]")
     if not any(part.get("text") for part in parts):
         builder.text(message.get("text"))
     for file in objects_at(message, "files"):
         builder.attachment(file.get("filename"), file.get("text"))
-    return builder.done()
+    return builder.node(message, ("children", *_CAPTIONS))
 
 
 def _add_call(builder: MessageBuilder, call: Json) -> None:

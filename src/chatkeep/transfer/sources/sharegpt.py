@@ -6,17 +6,18 @@ from typing import Any
 
 import msgspec
 
+from chatkeep.transfer.builder import MessageBuilder
 from chatkeep.transfer.conversation import (
     Conversation,
     Json,
-    MessageBuilder,
     Node,
     as_text,
     first_of,
     objects_at,
     role_of,
+    system_node,
 )
-from chatkeep.transfer.sources import openai
+from chatkeep.transfer.sources.messages import key_of_messages
 
 _ROLES = {
     **dict.fromkeys(["human", "user"], "user"),
@@ -38,10 +39,10 @@ def recognises(record: Json) -> bool:
 
 def read(record: Json) -> Conversation:
     turns = objects_at(record, _key_of_turns(record) or "conversations")
-    nodes = [Node(str(at), str(at - 1), _messages(turn)) for at, turn in enumerate(turns)]
+    nodes = [_node(turn).placed(str(at), str(at - 1)) for at, turn in enumerate(turns)]
     for key in ("rejected", "chosen"):
         if isinstance(record.get(key), dict):
-            nodes.append(Node(key, str(len(turns) - 1), _messages(record[key])))
+            nodes.append(_node(record[key]).placed(key, str(len(turns) - 1)))
     has_system_turn = bool(turns) and turns[0].get("from") == "system"
     tools = _parsed(record.get("tools"))
     return Conversation(
@@ -51,30 +52,30 @@ def read(record: Json) -> Conversation:
         title=record.get("title"),
         has_message_ids=False,
         last_is_current=True,
-        system_prompt=None if has_system_turn else record.get("system"),
+        system_prompt=None if has_system_turn else system_node(record.get("system")),
         custom_data={"tools": [_as_tool(tool) for tool in tools]} if tools and isinstance(tools, list) else None,
     )
 
 
 def _key_of_turns(record: Json) -> str | None:
-    return openai.key_of_messages(record, is_message, ("conversations", "conversation", "messages", "items"))
+    return key_of_messages(record, is_message, ("conversations", "conversation", "messages", "items"))
 
 
-def _messages(turn: Json) -> list[Json]:
-    role, value = role_of(turn.get("from"), _ROLES, "from"), first_of(turn, "value", "text")
-    turns = MessageBuilder("assistant" if role == "call" else role)
+def _node(turn: Json) -> Node:
+    role, value = role_of(turn.get("from"), _ROLES), first_of(turn, "value", "text")
+    builder = MessageBuilder("assistant" if role == "call" else role, turn.get("from"))
     calls = _parsed(value) if role == "call" else None
     calls = calls if isinstance(calls, list) else [calls]
     if role == "tool":
-        turns.result(value)
+        builder.result(value)
     elif calls and all(isinstance(call, dict) and "name" in call for call in calls):
         for call in calls:
-            turns.call(call["name"], call.get("arguments"))
+            builder.call(call["name"], call.get("arguments"))
     elif role == "call":
-        turns.call(None, as_text(value))
+        builder.call(None, as_text(value))
     else:
-        turns.text(value)
-    return turns.done()
+        builder.text(value)
+    return builder.node(turn)
 
 
 def _parsed(value: Any) -> Any:
