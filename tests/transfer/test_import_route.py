@@ -24,6 +24,7 @@ def send(api, *sessions, headers=None, **fields):
         ({"entries": [named("a")[0] | {"parent_id": "a"}]}, "entries[0].parent_id"),
         ({"entries": [named("a")[0] | {"created_at": "noon"}]}, "entries[0].created_at"),
         ({"entries": [{"id": "a", "message": user(5)}]}, "entries[0].message.content"),
+        ({"entries": [named("a")[0] | {"part_of": "\0"}]}, "entries[0].part_of"),
         ({"head_id": "nowhere"}, "head_id"),
     ],
 )
@@ -61,6 +62,14 @@ def test_a_part_continues_only_the_callers_living_session(api, other):
     assert body(send(api, part))["data"][0]["added"] == 1
     api.delete(session_path("good"))
     assert "was deleted" in body(send(api, part))["data"][0]["error"]
+
+
+def test_the_last_part_sets_the_head_after_a_part_without_entries(api):
+    part = GOOD
+    for fields in ({"metrics": [{"type": "t", "data": {}}]}, {"head_id": "a"}):
+        part = {"id": "good", "resume": body(send(api, part))["data"][0]["resume"]} | fields
+    body(send(api, part))
+    assert texts(entries(api, "good")) == ["a"]
 
 
 def test_a_request_over_a_limit_is_refused_whole(api):

@@ -136,6 +136,7 @@ def test_open_webuis_errors_and_merged_replies_are_kept(alice, save, reply):
         openwebui_reply(role="critic", content="A"),
         sharegpt(("human", "Q"), ("critic", "A")),
         [user("Q"), {"role": "critic", "content": "A"}],
+        [user("Q"), {"role": "critic", "parts": [{"text": "A"}]}],
     ],
 )
 def test_an_unknown_role_is_kept_as_a_custom_message(alice, save, export):

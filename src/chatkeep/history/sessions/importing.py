@@ -260,7 +260,7 @@ class _Batch:
     async def _add_entries(
         self, session: SessionRow, part: CheckedSession, new: list[Draft], known: dict[str, _Known], state: Resume
     ) -> None:
-        head_may_move = _head_may_move(session, part, state)
+        head_may_move = is_head_imported = _head_may_move(session, part, state)
         added: dict[str, Draft] = {draft.entry.id: draft for draft in new}
         positions = {message_id: session.end + at for at, message_id in enumerate(added, start=1)}
 
@@ -294,7 +294,7 @@ class _Batch:
         if head_may_move and not extends_head:
             await self._flush()
             await move_head(self._tx, session, await locate(head_id))
-        state.head = session.head if head_may_move else None
+        state.head = session.head if is_head_imported else None
         await save_branch(self._tx, session)
 
     async def _new_metrics(

@@ -23,6 +23,7 @@ from chatkeep.transfer.conversation import (
     encode,
     first_of,
     is_blank_chat_message,
+    joined,
     object_at,
     objects_at,
     role_of,
@@ -92,7 +93,13 @@ def read(record: Json) -> Conversation:
 
 
 def written_node(message: Json, codec: Codec, where: str) -> Node:
-    decoded = _decoded(message, codec, where)
+    try:
+        decoded = _decoded(message, codec, where)
+    except InvalidRequest as error:
+        if error.param != f"{where}.role":
+            raise
+        said = joined(one.text for one in _decoded(message | {"role": "user"}, codec, where))
+        return chat_node({"role": message.get("role"), "content": said})
     if all(type(part) is Text and not part.text.strip() for one in decoded for part in one.parts):
         return Node(None, None, [], unread=place_of_text(message, known=_BESIDE_CONTENT))
     calls = tuple(call.id for one in decoded for call in one.calls if call.has_id)
