@@ -15,7 +15,8 @@ from chatkeep.transfer.files import Failure, Inputs, Upload
 from chatkeep.transfer.parts import BATCH_BYTES, BATCH_ITEMS, BATCH_SESSIONS, Part
 
 _MOST_FAILURES_IN_A_ROW = 10_000
-_MOST_LISTED = 20_000
+_MOST_FAILURES_LISTED = 20_000
+_MOST_SESSIONS_NAMED = 20_000
 _LONGEST_TEXT = 1000
 
 # Takes the body of `POST /v1/import`.
@@ -139,14 +140,14 @@ class _Run:
     def _fail(self, failure: Failure) -> None:
         failures = self.report["failures"]
         self._failure_count += 1
-        if (unlisted := self._failure_count - _MOST_LISTED) <= 0:
+        if (unlisted := self._failure_count - _MOST_FAILURES_LISTED) <= 0:
             failures.append({"where": _printable(failure.where), "cause": failure.cause[:_LONGEST_TEXT]})
         else:
-            failures[_MOST_LISTED:] = [{"where": "And more", "cause": f"{unlisted} failures are not listed."}]
+            failures[_MOST_FAILURES_LISTED:] = [{"where": "And more", "cause": f"{unlisted} failures are not listed."}]
 
 
 def _name(named: list[NamedSession], part: Part, outcome: Outcome) -> None:
-    if len(named) < _MOST_LISTED:
+    if len(named) < _MOST_SESSIONS_NAMED:
         named.append({"where": _printable(part.where), "session_id": outcome.id or ""})
 
 
