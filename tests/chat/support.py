@@ -85,6 +85,14 @@ class Reply:
         return self._api.post(f"{self._path}/finish", json=fields)
 
 
+def result(call_id):
+    return {"role": "tool", "tool_call_id": call_id, "content": "9:04"}
+
+
+def facts(api):
+    return entries(api, "s")[-1]["response_metadata"]
+
+
 def call_delta(index, arguments, call_id=None, name=None, **fields):
     function = {"arguments": arguments} | ({"name": name} if name else {})
     return {"tool_calls": [{"index": index, "function": function, **({"id": call_id} if call_id else {}), **fields}]}

@@ -8,7 +8,7 @@ import pytest
 
 from tests.chat.support import Reply, stored
 from tests.support.api import assistant, body, create, refusal, session, user
-from tests.support.model import DROP, Refusal
+from tests.support.model import DROP, busy
 from tests.support.servers import clean_environment, make_key
 
 # In a process of its own, because the SDK reads its environment once, at import.
@@ -59,8 +59,9 @@ def test_a_busy_session_and_a_refusing_model_are_reported_in_the_envelope(api, m
     request, reply = {"message": "Hi", "session_id": "s"}, Reply(api)
     assert body(api.post("/agent/p/chat", json=request), 409)["status"] == "conflict"
     body(reply.finish())
-    model.will(Refusal(500, b"Down"))
-    assert "Down" in refusal(api.post("/agent/p/chat", json=request), 502)
+    for _ in range(3):
+        model.will(busy(500))
+    assert "Busy" in refusal(api.post("/agent/p/chat", json=request), 502)
     assert session(api, "s")["title"] == "Mine"
 
 

@@ -1,20 +1,14 @@
 """`/v1/chat/completions`, with the real `openai` SDK where it can say the request."""
 
-import json
-
 import openai
 import pytest
 
-from tests.chat.support import COMPLETIONS, ask, call_delta, stored, streaming
+from tests.chat.support import COMPLETIONS, ask, call_delta, result, stored
 from tests.support.api import append, assistant, body, create, entries, error, session, tool_call, user
 from tests.support.model import DROP, KEY, STOP, USAGE, Refusal, chunk, event
 from tests.support.servers import Server
 
 SYSTEM = {"role": "system", "content": "Be brief"}
-
-
-def result(call_id):
-    return {"role": "tool", "tool_call_id": call_id, "content": "9:04"}
 
 
 def test_the_server_supplies_the_history_and_stores_the_turn_but_no_system_message(sdk, api, model):
@@ -77,20 +71,25 @@ def test_providers_ways_of_numbering_parallel_calls_give_the_same_message(api, m
     assert message["tool_calls"] == [tool_call("a", "f"), tool_call("b", "g")]
 
 
-def test_reasoning_is_streamed_and_only_its_signatures_are_stored(api, model):
-    details = [{"type": "reasoning.text", "text": "zq3", "signature": "c2ln"}, {"type": "x", "summary": "zq4"}]
-    model.will(
-        {"reasoning_content": "zq1"},
-        {"reasoning": "zq2", "provider_specific_fields": {"reasoning_content": "zq2"}},
-        {"reasoning_details": details},
-        {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "zq5"}]}]},
-        {"content": [{"type": "text", "text": "Yes"}]},
-    )
-    with streaming(api) as events:
-        live = json.dumps(list(events))
-    assert all(f"zq{number}" in live for number in range(1, 6))
-    signature = [{"type": "reasoning.text", "signature": "c2ln"}]
-    assert entries(api, "s")[-1]["message"] == assistant("Yes") | {"reasoning_details": signature}
+@pytest.mark.parametrize("index", [None, 0])
+def test_calls_with_no_id_and_no_index_of_their_own_are_told_apart_and_can_be_answered(sdk, api, model, index):
+    calls = [("f", '{"a":{}}'), ("f", '{"a":2}'), ("g", "{}")]
+    split = [call_delta(index, '{"a":{}', name="f"), call_delta(index, "}", name="f")]
+    model.will(*split, *(call_delta(index, arguments, name=name, id="") for name, arguments in calls[1:]))
+    with sdk.chat.completions.stream(model="small", messages=[user("Go")]) as stream:
+        seen = stream.get_final_completion().choices[0].message.tool_calls
+    assert [(one.function.name, one.function.arguments) for one in seen] == calls
+    kept = [tool_call(one.id, *call) for one, call in zip(seen, calls, strict=True)]
+    assert entries(api, "s")[-1]["message"]["tool_calls"] == kept
+    sdk.chat.completions.create(model="small", messages=[result(one.id) for one in seen])
+    assert model.requests[1]["messages"][1]["tool_calls"] == kept
+
+
+def test_parameters_for_thinking_reach_the_model(sdk, model):
+    extra = {"thinking": {"type": "disabled"}, "chat_template_kwargs": {"enable_thinking": False}}
+    sdk.chat.completions.create(model="small", messages=[user("Hi")], metadata={"a": "b"}, store=True, extra_body=extra)
+    assert model.requests[0].items() >= (extra | {"metadata": {"a": "b"}}).items()
+    assert "store" not in model.requests[0]
 
 
 def test_the_models_stream_may_be_cut_anywhere_and_use_any_line_ending(sdk, api, model):
@@ -131,7 +130,7 @@ def test_a_model_that_fails_mid_stream_leaves_what_arrived(sdk, api, model, endi
             502,
             r"401: Bad key \[key\] or \[",
         ),
-        (Refusal(429, b"Slow down"), 502, "429: Slow down"),
+        (Refusal(404, b'[{"error":{"message":"No such model"}}]'), 502, "404: No such model"),
         (Refusal(307, b"", [("location", "/v1/chat/completions")]), 502, "Redirects are not followed"),
         (Refusal(200, b"{}", [("content-type", "application/json")]), 502, "without a stream"),
     ],
@@ -171,8 +170,10 @@ def test_a_reply_that_never_ends_is_cut_at_the_size_limit(api, model):
         ([user("Hi")], {"n": 2}, "n is invalid"),
         ([user("Hi")], {"model": "large"}, "one of: small"),
         ([user("Hi")], {"n_predict": -1}, "not a known field"),
+        ([user("Hi")], {"extra_body": {"model": "large"}}, "not a known field"),
+        ([user("Hi")], {"chat_template_kwargs": {"chat_template": "x"}}, "not a known field"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_refused_turn_is_explained_and_stores_nothing(api, model, messages, fields, cause):
     before = create(api, "s", messages=[user("Go"), assistant(None) | {"tool_calls": [tool_call("a"), tool_call("b")]}])

@@ -48,18 +48,13 @@ def test_accepted_deltas_make_a_valid_message_of_which_a_reader_lacks_only_made_
 
 
 @pytest.mark.parametrize(
-    ("url", "name"), [("https://api.openai.com/v1", "max_completion_tokens"), ("http://127.0.0.1/v1", "max_tokens")]
-)
-def test_the_output_cap_is_sent_under_the_name_that_the_endpoint_takes(url, name):
-    assert ChatSettings(model_url=url, model="m").cap_parameter == name
-
-
-@pytest.mark.parametrize(
     "fields",
     [
         {"model": None},
         {"model_url": "http://u:secret@127.0.0.1"},
         {"model_url": "http://127.0.0.1:99999"},
+        {"model_url": "http://127.0.0.1/v1?api-version=1&api-key=secret"},
+        {"model_provider": "secret"},
         {"model_key": "secret\n"},
         {"max_turns": 0},
     ],

@@ -15,8 +15,11 @@ DELTAS = [
         "content": [{"type": "text", "text": "9:04"}],
         "reasoning_details": [{"type": "reasoning.encrypted", "data": "x"}],
     },
+    {"thinking_blocks": [{"type": "thinking", "thinking": "Hm", "signature": ""}]},
+    {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "x"}]},
     call_delta(0, '{"to":', "c", "find", type="function", extra_content={"signature": "x"}),
     call_delta(0, '"Oslo"}') | {"annotations": [{"type": "url_citation"}]},
+    call_delta(0, "{}", name="find"),
 ]
 CHUNKS = [
     *({"choices": [{"index": 0, "delta": delta, "logprobs": {"content": []}}]} for delta in DELTAS),

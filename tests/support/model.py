@@ -21,6 +21,10 @@ class Refusal(NamedTuple):
     headers: tuple = ()
 
 
+def busy(status, retry_after="0"):
+    return Refusal(status, b"Busy", [("retry-after", retry_after)])
+
+
 class Stall:
     """A step that waits until the test lets it go on, or the caller hangs up."""
 
@@ -51,10 +55,13 @@ class _Handler(BaseHTTPRequestHandler):
         model = self.server
         model.requests.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
         model.headers = self.headers
-        steps = model.scripts.popleft() if model.scripts else [GREETING[:3], GREETING[3:]]
+        if fault := model.find_fault(model.requests[-1], self.headers):
+            steps = [Refusal(400, json.dumps({"error": {"message": fault}}).encode())]
+        else:
+            steps = model.scripts.popleft() if model.scripts else [GREETING[:3], GREETING[3:]]
         is_refused = bool(steps) and isinstance(steps[0], Refusal)
         status, body, headers = steps[0] if is_refused else (200, b"", [("content-type", "text/event-stream")])
-        self.send_response(status if self.path == "/v1/chat/completions" else 404)
+        self.send_response(status if self.path == model.target else 404)
         for header in [*headers, ("transfer-encoding", "chunked"), ("set-cookie", "visit=1")]:
             self.send_header(*header)
         self.end_headers()
@@ -96,8 +103,10 @@ class ScriptedModel(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self):
+    def __init__(self, find_fault=lambda request, headers: None, target="/v1/chat/completions"):
+        """A request in which `find_fault` finds something is refused with that."""
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.find_fault, self.target = find_fault, target
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.environment = {"CHATKEEP_MODEL_URL": self.url, "CHATKEEP_MODEL": "small", "CHATKEEP_MODEL_KEY": KEY}
         self.scripts, self.requests = deque(), []

@@ -13,7 +13,7 @@ from chatkeep.api.conversations import OpenAIError, explain
 from chatkeep.api.endpoints import Api, RequestContext, Stream
 from chatkeep.chat.questions import read_prompt
 from chatkeep.chat.turn import Turn
-from chatkeep.formats.deltas import join
+from chatkeep.formats.deltas import hide_reasoning, join
 from chatkeep.model.callers import Scope
 from chatkeep.model.entries import RawMessage, RawMessageList
 from chatkeep.model.errors import BadRequest, ChatkeepError, Overloaded, RateLimited, RequestTimeout
@@ -26,6 +26,7 @@ PASSED_ON = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias", "logprobs", "top_logprobs"),
     *("frequency_penalty", "presence_penalty", "repetition_penalty", "prediction"),
     *("metadata", "user", "safety_identifier", "prompt_cache_key"),
+    *("thinking", "enable_thinking", "reasoning_format", "include_reasoning"),
 )
 
 _TokenCount = Annotated[int, Meta(ge=1, description="Lowered to the server's cap.")]
@@ -40,6 +41,14 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
+class TemplateOptions(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """How llama.cpp and vLLM are told to think. Other keys could replace the template or the messages."""
+
+    enable_thinking: bool | None = None
+    thinking: bool | None = None
+    reasoning_effort: str | None = None
+
+
 class CompletionRequest(_PassedOn, forbid_unknown_fields=True):  # type: ignore[misc, call-arg]
     messages: RawMessageList
     model: str | None = None
@@ -49,7 +58,11 @@ class CompletionRequest(_PassedOn, forbid_unknown_fields=True):  # type: ignore[
     max_completion_tokens: _TokenCount | None = None
     max_tokens: _TokenCount | None = None
     n: Annotated[int, Meta(ge=1, le=1, description="A turn has one reply.")] | None = None
-    store: Annotated[bool | None, Meta(description="Ignored: the turn is always stored here.")] = None
+    store: Annotated[
+        bool | None,
+        Meta(description="The turn is always stored here. OpenAI and Azure are sent `metadata` only with this."),
+    ] = None
+    chat_template_kwargs: TemplateOptions | UnsetType = UNSET
 
 
 class CompletionChoice(Struct):
@@ -99,8 +112,10 @@ async def create_completion(call: RequestContext, body: CompletionRequest) -> Co
     check_id(session_id, "X-Session-Id")
     prompt = await read_prompt(NewSession(session_id), body.messages, body.regenerate, settings.context_tokens)
     cap = min(filter(None, (settings.max_output_tokens, body.max_completion_tokens, body.max_tokens)))
-    parameters = {name: value for name in PASSED_ON if (value := getattr(body, name)) is not UNSET}
-    parameters |= {"model": model, settings.cap_parameter: cap}
+    parameters = {
+        name: value for name in (*PASSED_ON, "chat_template_kwargs") if (value := getattr(body, name)) is not UNSET
+    }
+    parameters |= {"model": model, "max_tokens": cap, "store": body.store}
     turn = await call.live.take_turn(call.owner, prompt, parameters, call.idempotency_key, body)
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
@@ -108,7 +123,7 @@ async def create_completion(call: RequestContext, body: CompletionRequest) -> Co
     logprobs = join(
         [increment.logprobs async for increments in turn.increments() for increment in increments if increment.logprobs]
     )
-    choice = CompletionChoice(0, turn.entry.message, turn.facts["finish_reason"], logprobs or None)
+    choice = CompletionChoice(0, hide_reasoning(turn.entry).message, turn.facts["finish_reason"], logprobs or None)
     return Completion(turn.entry.id, "chat.completion", _created(turn), turn.model, [choice], turn.facts.get("usage"))
 
 

@@ -45,8 +45,8 @@ class Live:
                 await replay(self._db, turn)
             else:
                 wake = functools.partial(self.watcher.wake, owner, prompt.question.session.id)
-                writer = Writer(self._db, turn, wake)
-                task = asyncio.create_task(writer.run(self._provider, prompt, parameters, self._stop))
+                writer = Writer(self._db, turn, prompt, wake)
+                task = asyncio.create_task(writer.run(self._provider, parameters, self._stop))
                 self._writers.add(task)
                 task.add_done_callback(self._writers.discard)
                 held_by_task = held.pop_all()

@@ -1,22 +1,29 @@
 """Streaming one completion from an OpenAI-compatible endpoint."""
 
 import asyncio
-import re
-from collections.abc import AsyncIterator, Callable
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import msgspec
 from aiohttp import ClientResponse
-from msgspec import Struct
+from msgspec import Raw
+from yarl import URL
 
 from chatkeep import sse
+from chatkeep.chat.failures import failure_in_stream, refusal
+from chatkeep.chat.incoming import Chunk, IncomingReply, Increment
+from chatkeep.chat.outgoing import request_body
+from chatkeep.chat.retries import Retries, retry_after
 from chatkeep.chat.settings import ChatSettings
+from chatkeep.formats.fields import to_raw
 from chatkeep.model import limits
-from chatkeep.model.errors import InvalidRequest, ModelError, ModelRefused, ModelTimeout
+from chatkeep.model.errors import InvalidRequest, ModelError, ModelTimeout
 from chatkeep.model.json_input import parse_document
-from chatkeep.model.replies import Delta
+from chatkeep.model.names import new_id
 from chatkeep.outbound import BrokenExchange, Host, NotConnected
 
+_PATH = "/chat/completions"
 _CONNECT_SECONDS = 10
 _HEADERS = {"content-type": "application/json", "accept": sse.MEDIA_TYPE, "accept-encoding": "identity"}
 _DRAIN_SECONDS = 0.05
@@ -24,32 +31,25 @@ _DRAIN_SECONDS = 0.05
 _IDLE_SECONDS = 3
 _EVENT_BYTES = 4 * limits.MIB
 _ERROR_BYTES = 16 * limits.KIB
-_QUOTED_CHARACTERS = 500
-_KEY_FRAGMENT = 8
-_FAULTS_OF_THE_REQUEST = (400, 413, 422)
 
 
-class Choice(Struct):
-    delta: Delta | None = None
-    finish_reason: str | None = None
-    logprobs: dict[str, Any] | None = None
-    error: Any = None
-
-
-class Chunk(Struct):
-    choices: list[Choice] | None = None
-    usage: dict[str, Any] | None = None
-    error: Any = None
+class Answer(NamedTuple):
+    text: str  # Without reasoning.
+    finish_reason: str | None
+    usage: dict[str, Any] | None
 
 
 class Provider:
     def __init__(self, settings: ChatSettings) -> None:
         self.context_tokens = settings.context_tokens
+        self.profile = profile = settings.profile
+        self._model = settings.choose_model(None)
+        self._url = settings.model_url or ""
         self._key = settings.model_key or ""
         self._patience_seconds = settings.model_timeout
         self._host = Host(
-            settings.model_url or "",
-            {"authorization": f"Bearer {self._key}"} if self._key else {},
+            str(URL(self._url).origin()),
+            {profile.key_header: profile.key_prefix + self._key} if self._key else {},
             connect_seconds=_CONNECT_SECONDS,
             idle_seconds=_IDLE_SECONDS,
             pool_size=0,
@@ -58,13 +58,51 @@ class Provider:
     async def close(self) -> None:
         await self._host.close()
 
-    async def stream(self, body: bytes, on_accepted: Callable[[], None], on_chunk: Callable[[Chunk], None]) -> None:
+    async def complete(self, messages: list[dict[str, Any]], max_tokens: int) -> Answer:
+        """Ask the default model, outside any session. A failure raises `ModelError`."""
+        reply, increments = IncomingReply(new_id("msg")), list[Increment]()
+        parameters = {"model": self._model, "max_tokens": max_tokens}
+        await self.stream(parameters, list(map(to_raw, messages)), reply, lambda: None, increments.append)
+        return Answer("".join(delta.get("content", "") for delta, _ in increments), reply.finish_reason, reply.usage)
+
+    async def stream(
+        self,
+        parameters: dict[str, Any],
+        messages: Sequence[Raw],
+        reply: IncomingReply,
+        on_accepted: Callable[[], None],
+        on_increment: Callable[[Increment], None],
+    ) -> None:
         """Return once the model has said that it is done. Any other ending raises `ModelError`."""
+
+        def take(chunk: Chunk) -> None:
+            if increment := reply.take(chunk):
+                on_increment(increment)
+
+        target, body = self._target(parameters["model"]), request_body(self.profile, parameters, messages)
+        retries = Retries()
+        while True:
+            try:
+                return await self._attempt(target, body, on_accepted, take)
+            except ModelError as error:
+                if reply.has_begun or (pause := retries.pause_after(error)) is None:
+                    raise
+            await asyncio.sleep(pause)
+
+    def _target(self, model: str) -> str:
+        """Azure names the model in the path, and its portal shows the whole URL rather than a base."""
+        url = URL(self._url.replace("{model}", quote(model, safe="")))
+        path = url.raw_path.rstrip("/").removesuffix(_PATH) + _PATH
+        return f"{path}?{url.raw_query_string}" if url.raw_query_string else path
+
+    async def _attempt(
+        self, target: str, body: bytes, on_accepted: Callable[[], None], on_chunk: Callable[[Chunk], None]
+    ) -> None:
         is_finished = False
         try:
             async with (
                 asyncio.timeout(self._patience_seconds) as deadline,
-                self._host.request("POST", "/chat/completions", _HEADERS, body, None) as response,
+                self._host.request("POST", target, _HEADERS, body, None) as response,
             ):
                 if response.status != 200 or "json" in response.headers.get("content-type", ""):
                     raise await self._refusal(response)
@@ -88,7 +126,7 @@ class Provider:
 
     def _parse(self, event: sse.Event) -> Chunk:
         if event.name == "error":
-            raise ModelError(f"The model failed: {self._quote(event.data)}")
+            raise failure_in_stream(event.data, self._key)
         try:
             chunk = parse_document(event.data, Chunk)
         except InvalidRequest:
@@ -96,7 +134,7 @@ class Provider:
         failed = [choice for choice in chunk.choices or () if choice.error or choice.finish_reason == "error"]
         if chunk.error or failed:
             cause = chunk.error or failed[0].error or "it gave no cause"
-            raise ModelError(f"The model failed: {self._quote(msgspec.json.encode(cause))}")
+            raise failure_in_stream(msgspec.json.encode(cause), self._key)
         return chunk
 
     def _broken(self, error: Exception) -> ModelError:
@@ -116,28 +154,7 @@ class Provider:
             body += received
             if len(body) > _ERROR_BYTES:
                 break
-        kind = ModelRefused if status in _FAULTS_OF_THE_REQUEST else ModelError
-        answer = "without a stream" if status == 200 else status
-        return kind(f"The model answered {answer}: {self._quote(body[:_ERROR_BYTES])}")
-
-    def _quote(self, body: bytes) -> str:
-        try:
-            cause: Any = parse_document(body, object)
-        except InvalidRequest:
-            cause = body.decode(errors="replace")
-        for name in ("error", "message"):
-            if isinstance(cause, dict) and cause.get(name):
-                cause = cause[name]
-        text = cause if isinstance(cause, str) else msgspec.json.encode(cause).decode()
-        return f"{self._scrub(text).rstrip('.') or 'it gave no cause'}."
-
-    def _scrub(self, text: str) -> str:
-        """Providers echo a key whole, cut short, escaped or starred out, so any word with part of it goes."""
-        key = self._key or "***"
-        fragments = [re.escape(key[at : at + _KEY_FRAGMENT]) for at in range(len(key) - _KEY_FRAGMENT + 1)]
-        secret = re.compile("|".join([r"\*\*\*", rf"(?<!\w){re.escape(key)}(?!\w)", *fragments]))
-        words = text.split(maxsplit=_QUOTED_CHARACTERS)
-        return " ".join("[key]" if secret.search(word) else word for word in words)[:_QUOTED_CHARACTERS]
+        return refusal(status, body[:_ERROR_BYTES], self._key, retry_after(response.headers))
 
 
 async def _events_of(response: ClientResponse) -> AsyncIterator[sse.Event]:

@@ -20,6 +20,7 @@ from chatkeep.sharing import in_thread
 class Prompt(Struct):
     question: Question
     instructions: list[Entry]  # For this call alone, and never stored.
+    keeps_reasoning: bool = True  # Of a reply that calls tools.
 
 
 async def read_prompt(session: NewSession, messages: Raw, regenerate: bool, budget: int) -> Prompt:

@@ -1,27 +1,48 @@
-"""Keeping a model's reasoning text out of the store, and its signatures in."""
+"""A model's reasoning: telling it from the reply, and keeping it only if the model will need it back."""
 
 from typing import Any
 
+from chatkeep.formats.chat import REASONING_FIELDS
+from chatkeep.formats.deltas import TEXTS_IN_BLOCKS, join_deltas
 from chatkeep.model.replies import Delta
 
-_TEXT_FIELDS = frozenset({"reasoning", "reasoning_content", "reasoning_text", "thinking"})
-_BLOCK_LISTS = frozenset({"reasoning_details", "thinking_blocks"})
-_TEXT_IN_BLOCKS = ("text", "summary", "thinking")
-_OPAQUE_IN_BLOCKS = ("signature", "data", "encrypted_content")
+_REASONING = frozenset({*REASONING_FIELDS, "thinking"})
+# Outside any block. Gemini's are its reasoning in encrypted form.
+_SIGNATURES = frozenset({"signature", "thought_signature", "thought_signatures", "reasoning_opaque"})
 
 
-def without_reasoning(fields: dict[str, Any]) -> dict[str, Any]:
-    """Gateways repeat these fields inside objects of their own, so it looks at every depth."""
-    kept = {}
+class ReasoningFilter:
+    """Reasoning comes before anyone knows whether the reply calls tools, so it waits in memory for the first call."""
+
+    def __init__(self, keeps_reasoning: bool) -> None:
+        self._keeps_reasoning = keeps_reasoning
+        self._held: list[Delta] = []
+
+    def to_store(self, delta: Delta, has_calls: bool) -> list[Delta]:
+        rest, reasoning = _split(delta)
+        reasoning |= {name: delta[name] for name in REASONING_FIELDS if name in delta}
+        if reasoning and self._keeps_reasoning:
+            self._held.append(reasoning)
+        released = {}
+        if has_calls and self._held:
+            released, self._held = join_deltas(self._held), []
+        return [one for one in (released, rest) if one]
+
+
+def _split(fields: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What is not reasoning, and the signatures. Gateways repeat reasoning in objects of their own, at any depth."""
+    rest: dict[str, Any] = {}
+    signatures: dict[str, Any] = {}
     for name, value in fields.items():
-        if name in _BLOCK_LISTS:
-            signed = [block for block in _blocks(value) if any(map(block.get, _OPAQUE_IN_BLOCKS))]
-            value = [{key: item for key, item in block.items() if key not in _TEXT_IN_BLOCKS} for block in signed]
-        elif isinstance(value, dict):
-            value = without_reasoning(value)
-        if name not in _TEXT_FIELDS and value not in (None, "", [], {}):
-            kept[name] = value
-    return kept
+        if name in _SIGNATURES:
+            signatures[name] = value
+        elif name not in _REASONING:
+            rest[name], signatures[name] = _split(value) if isinstance(value, dict) else (value, None)
+    return _without_blanks(rest), _without_blanks(signatures)
+
+
+def _without_blanks(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
 def reasoning_of(delta: Delta) -> str:
@@ -47,5 +68,5 @@ def _blocks(value: object) -> list[dict[str, Any]]:
 
 
 def _text_of(blocks: list[dict[str, Any]]) -> str:
-    texts = (block.get(name) for block in blocks for name in _TEXT_IN_BLOCKS)
+    texts = (block.get(name) for block in blocks for name in TEXTS_IN_BLOCKS)
     return "".join(text if isinstance(text, str) else _text_of(_blocks(text)) for text in texts)

@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
-from urllib.parse import urlsplit
+from dataclasses import dataclass, field, replace
 
+from chatkeep.chat.profiles import PROFILES, CapParameter, Profile, provider_at
 from chatkeep.model.errors import ConfigurationError, InvalidRequest, NoModel
 
-CapParameter = Literal["max_tokens", "max_completion_tokens"]
-
-_BASE_URL = re.compile(r"https?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(:(?P<port>[0-9]{1,5}))?(/[^\s?#@]*)?")
-_OPENAI_HOSTS = (".openai.com", ".azure.com")
+_BASE_URL = re.compile(
+    r"https?://([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(:(?P<port>[0-9]{1,5}))?(/[^\s?#@]*)?(\?api-version=[A-Za-z0-9.-]+)?"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +17,7 @@ class ChatSettings:
     model_url: str | None = None
     model: str | None = None
     model_key: str | None = field(default=None, repr=False)
+    model_provider: str | None = None  # A name in `PROFILES`. By default it follows the URL.
     allowed_models: Sequence[str] = ()  # Besides `model`.
     model_timeout: float = 300.0
     context_tokens: int = 16_000
@@ -31,9 +30,14 @@ class ChatSettings:
         if bool(self.model_url) != bool(self.model):
             raise ConfigurationError("Chat needs both --model-url and --model.")
         if self.model_url and not ((url := _BASE_URL.fullmatch(self.model_url)) and int(url["port"] or 0) < 2**16):
-            raise ConfigurationError("--model-url has the form http(s)://host:port/v1. Give the key in --model-key.")
+            raise ConfigurationError(
+                "--model-url has the form http(s)://host:port/v1, with no query but Azure's ?api-version=. "
+                "Give the key in --model-key."
+            )
         if self.model_key and not re.fullmatch(r"[!-~]+", self.model_key):
             raise ConfigurationError("--model-key must be ASCII, with no spaces or line breaks.")
+        if self.model_provider not in (None, *PROFILES):
+            raise ConfigurationError(f"--model-provider is one of: {', '.join(PROFILES)}.")
         if isinstance(self.allowed_models, str):
             raise ConfigurationError("allowed_models is a list of names.")
         if self.output_cap_parameter not in (None, "max_tokens", "max_completion_tokens"):
@@ -43,10 +47,9 @@ class ChatSettings:
                 raise ConfigurationError(f"--{name.replace('_', '-')} must be above 0.")
 
     @property
-    def cap_parameter(self) -> CapParameter:
-        """OpenAI's reasoning models refuse the older name, and Ollama ignores the newer one."""
-        is_openai = (urlsplit(self.model_url or "").hostname or "").endswith(_OPENAI_HOSTS)
-        return self.output_cap_parameter or ("max_completion_tokens" if is_openai else "max_tokens")
+    def profile(self) -> Profile:
+        profile = PROFILES[self.model_provider or provider_at(self.model_url or "")]
+        return replace(profile, cap_parameter=self.output_cap_parameter or profile.cap_parameter)
 
     def choose_model(self, asked: str | None) -> str:
         if not self.model:

@@ -5,26 +5,25 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncGenerator, Callable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec import Raw
 
 from chatkeep import sharing
-from chatkeep.chat.calls import CallNumbering
+from chatkeep.chat.incoming import IncomingReply, Increment
 from chatkeep.chat.questions import Prompt
-from chatkeep.chat.reasoning import with_plain_content, without_reasoning
+from chatkeep.chat.reasoning import ReasoningFilter
 from chatkeep.context.window import ContextRequest
-from chatkeep.formats.deltas import as_delta, check_delta
+from chatkeep.formats.deltas import as_delta, hide_reasoning
+from chatkeep.formats.fields import object_at, text_at, without_none
 from chatkeep.history.messages.context import build_context
 from chatkeep.history.replies import turns
 from chatkeep.history.replies.turns import LEASE_SECONDS, Slot
-from chatkeep.model import limits
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import (
     ChatkeepError,
     Gone,
-    InvalidRequest,
     ModelError,
     NotFound,
     ReplyEnded,
@@ -32,11 +31,11 @@ from chatkeep.model.errors import (
     Unavailable,
 )
 from chatkeep.model.records import NewMetric
-from chatkeep.model.replies import REPLY_BYTES, Chunks, Delta
+from chatkeep.model.replies import Chunks, Delta
 from chatkeep.storage import Database
 
 if TYPE_CHECKING:
-    from chatkeep.chat.provider import Chunk, Provider
+    from chatkeep.chat.provider import Provider
 
 _log = logging.getLogger("chatkeep")
 
@@ -44,18 +43,10 @@ _BATCH_SECONDS = 0.05
 _CHECK_SECONDS = 0.25
 _RENEW_SECONDS = LEASE_SECONDS / 5
 _QUIET_SECONDS = 15
-_USAGE_BYTES = 16 * limits.KIB
-# What a delta weighs while it waits for a slow caller, beyond its JSON.
-_DELTA_OVERHEAD_BYTES = 64
 HOW_TO_GO_ON = (
     "Your messages are stored, so do not send them again. To ask for another reply, "
     'POST /v1/chat/completions with "messages": [] and "regenerate": true.'
 )
-
-
-class Increment(NamedTuple):
-    delta: Delta  # With any reasoning.
-    logprobs: dict[str, Any] | None = None
 
 
 class Turn:
@@ -109,10 +100,9 @@ class Turn:
         self.entry = entry
         self.facts = msgspec.json.decode(entry.response_metadata) if entry.response_metadata else {}
         if entry.status != "complete":
-            reason = self.facts.get("finish_reason")
-            cause = cause or ReplyEnded(f"The reply ended early ({reason}), and is stored as incomplete.")
-            advice = "" if isinstance(cause, Gone) else f" {HOW_TO_GO_ON}"
-            self._error = type(cause)(cause.message + advice, cause.param)
+            self._error = cause or _ended_early(self.facts)
+            if not isinstance(cause, Gone):
+                self._error.message += f" {HOW_TO_GO_ON}"
         self._is_over = True
         self._news.set()
 
@@ -127,32 +117,31 @@ async def replay(db: Database, turn: Turn) -> None:
         except NotFound:
             raise _deleted() from None
     if entry.status == "complete":
-        turn.pass_on(Increment(as_delta(msgspec.json.decode(entry.message))))
+        turn.pass_on(Increment(as_delta(msgspec.json.decode(hide_reasoning(entry).message))))
     turn.end(entry, None)
 
 
 class Writer:
     """The model's side of a turn."""
 
-    def __init__(self, db: Database, turn: Turn, on_stored: Callable[[], None]) -> None:
+    def __init__(self, db: Database, turn: Turn, prompt: Prompt, on_stored: Callable[[], None]) -> None:
         self._db = db
         self._turn = turn
         self._slot = turn.slot
         self._on_stored = on_stored
-        self._numbering = CallNumbering()
+        self._prompt = prompt
+        self._reply = IncomingReply(turn.entry.id)
+        self._reasoning = ReasoningFilter(prompt.keeps_reasoning)
         self._unsaved: list[Delta] = []
         self._has_unsaved = asyncio.Event()
         self._using_store = asyncio.Lock()
-        self._offset = self._calls = self._size = 0
+        self._offset = 0
         self._started = time.monotonic()
         self._first_token_ms: int | None = None
-        self._finish_reason: str | None = None
-        self._usage: dict[str, Any] | None = None
 
-    async def run(
-        self, provider: "Provider", prompt: Prompt, parameters: dict[str, Any], stop: asyncio.Future[None]
-    ) -> None:
-        asking = asyncio.create_task(self._ask(provider, prompt, parameters))
+    async def run(self, provider: "Provider", parameters: dict[str, Any], stop: asyncio.Future[None]) -> None:
+        """The lease is renewed, and a cancel or a shutdown is noticed, also while the model waits to be asked again."""
+        asking = asyncio.create_task(self._ask(provider, parameters))
         saving = asyncio.create_task(self._save_as_it_comes())
         try:
             await asyncio.wait([asking, saving, stop], return_when=asyncio.FIRST_COMPLETED)
@@ -166,39 +155,22 @@ class Writer:
                 failure = TurnInterrupted("The server shut down before the reply was finished.")
             await self._end(None if asked is None else failure)
 
-    async def _ask(self, provider: "Provider", prompt: Prompt, parameters: dict[str, Any]) -> None:
+    async def _ask(self, provider: "Provider", parameters: dict[str, Any]) -> None:
         slot = self._slot
-        request = ContextRequest(provider.context_tokens, alternates=True, instructions=prompt.instructions)
+        request = ContextRequest(
+            provider.context_tokens, alternates=provider.profile.alternates, instructions=self._prompt.instructions
+        )
         context = await sharing.run(
             lambda: build_context(self._db, slot.owner, slot.number, request, tip_id=slot.entry.parent_id)
         )
-        body = parameters | {"messages": context.messages, "stream": True, "stream_options": {"include_usage": True}}
-        await provider.stream(msgspec.json.encode(body), self._turn.accept, self._take)
+        await provider.stream(parameters, context.messages, self._reply, self._turn.accept, self._take)
 
-    def _take(self, chunk: "Chunk") -> None:
-        if chunk.usage and len(msgspec.json.encode(chunk.usage)) < _USAGE_BYTES:
-            self._usage = chunk.usage
-        if not chunk.choices:
-            return
-        choice = chunk.choices[0]
-        self._finish_reason = choice.finish_reason or self._finish_reason
-        delta = self._numbering.renumber(with_plain_content(choice.delta or {}))
-        delta = {name: value for name, value in delta.items() if value and name != "role"}
-        if not delta:
-            return
-        increment = Increment(delta, choice.logprobs)
-        self._size += len(msgspec.json.encode(increment)) + _DELTA_OVERHEAD_BYTES
-        if self._size > REPLY_BYTES:
-            raise ModelError(f"The model's reply passed the limit of {REPLY_BYTES // limits.MIB} MiB.")
-        try:
-            self._calls = check_delta(delta, self._calls, "delta")
-        except InvalidRequest as error:
-            raise ModelError(f"The model sent a chunk with an invalid {error.param}.") from None
+    def _take(self, increment: Increment) -> None:
         if self._first_token_ms is None:
             self._first_token_ms = self._elapsed_ms()
         self._turn.pass_on(increment)
-        if kept := without_reasoning(delta):
-            self._unsaved.append(kept)
+        if kept := self._reasoning.to_store(increment.delta, self._reply.calls > 0):
+            self._unsaved += kept
             self._has_unsaved.set()
 
     async def _save_as_it_comes(self) -> None:
@@ -230,13 +202,9 @@ class Writer:
 
     async def _end(self, failure: Exception | None) -> None:
         status: Literal["complete", "incomplete"] = "complete" if failure is None else "incomplete"
-        reason = self._finish_reason or ("tool_calls" if self._calls else "stop")
-        if failure is not None:
-            reason = "interrupted" if isinstance(failure, TurnInterrupted | Unavailable) else "error"
-        facts: dict[str, Any] = {"model": self._turn.model, "finish_reason": reason}
-        if self._usage:
-            facts["usage"] = self._usage
-        measured = {"model": self._turn.model, **(self._usage or {})}
+        cause = _as_cause(failure)
+        facts = {"model": self._turn.model} | _ending(self._reply, failure, cause)
+        measured = {"model": self._turn.model, **(self._reply.usage or {})}
         measured |= {"first_token_ms": self._first_token_ms, "latency_ms": self._elapsed_ms()}
         metric = NewMetric("usage", Raw(msgspec.json.encode(measured)), self._slot.entry.id)
         entry, give_up_at = self._slot.entry, time.monotonic() + LEASE_SECONDS
@@ -246,14 +214,36 @@ class Writer:
                 entry = await turns.end_turn(self._db, self._slot, chunks, status, facts, metric)
             except Exception as error:
                 if not isinstance(error, Unavailable) or time.monotonic() > give_up_at:
-                    failure = error  # The lease runs out, and upkeep ends the reply with what was saved.
+                    cause = _as_cause(error)  # The lease runs out, and upkeep ends the reply with what was saved.
                     break
                 await asyncio.sleep(_CHECK_SECONDS)
-        self._turn.end(entry, _as_cause(failure))
+        self._turn.end(entry, cause)
         self._on_stored()
 
     def _elapsed_ms(self) -> int:
         return round((time.monotonic() - self._started) * 1000)
+
+
+def _ending(reply: IncomingReply, failure: Exception | None, cause: ChatkeepError | None) -> dict[str, Any]:
+    """Why the reply ended, for its `response_metadata`."""
+    reason = reply.finish_reason or ("tool_calls" if reply.calls else "stop")
+    if failure is not None:
+        reason = "interrupted" if isinstance(failure, TurnInterrupted) or _is_store_away(failure) else "error"
+    error = cause and without_none(code=cause.code, message=cause.message)
+    if error and isinstance(cause, ModelError):
+        error |= without_none(model_status=cause.model_status, model_code=cause.model_code)
+    used_cap = reply.reasoning_used_cap or None
+    return without_none(finish_reason=reason, reasoning_used_cap=used_cap, error=error, usage=reply.usage)
+
+
+def _ended_early(facts: dict[str, Any]) -> ReplyEnded:
+    said = f"The reply ended early ({facts.get('finish_reason')}), and is stored as incomplete."
+    cause = text_at(object_at(facts, "error"), "message")
+    return ReplyEnded(f"{said} {cause}" if cause else said)
+
+
+def _is_store_away(failure: Exception) -> bool:
+    return isinstance(failure, Unavailable) and not isinstance(failure, ModelError)
 
 
 def _as_cause(failure: Exception | None) -> ChatkeepError | None:
@@ -261,7 +251,7 @@ def _as_cause(failure: Exception | None) -> ChatkeepError | None:
         return None
     if isinstance(failure, NotFound):
         return _deleted()
-    if isinstance(failure, Unavailable):  # Unlike that error, this one does not invite the same request again.
+    if _is_store_away(failure):  # Unlike `Unavailable`, this one does not invite the same request again.
         return TurnInterrupted("The store could not be written to, so the reply was stopped.")
     if isinstance(failure, ChatkeepError) and failure.status != 500:
         _log.warning("turn failed", extra={"fields": {"error": failure.code}})

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from chatkeep.chat.settings import CapParameter
+from chatkeep.chat.profiles import PROFILES, CapParameter
 from chatkeep.cli.options import DEFAULT_DB, Db, parse_duration, with_store
 from chatkeep.history.accounts.keys import create_key
 from chatkeep.history.accounts.sign_ins import LINK_MINUTES, make_link
@@ -56,6 +56,10 @@ def serve(
     ] = None,
     model: Annotated[str | None, _option("model", "NAME", "The model for requests that name none.")] = None,
     model_key: Annotated[str | None, _option("model-key", "KEY", "The API key for the model.")] = None,
+    model_provider: Annotated[
+        str | None,
+        _option("model-provider", "NAME", f"One of {', '.join(PROFILES)}; by default it follows the URL."),
+    ] = None,
     allowed_model: Annotated[
         list[str] | None, _option("allowed-model", "NAME", "Another model that requests may name; repeat for more.")
     ] = None,
@@ -70,7 +74,7 @@ def serve(
     ] = Settings.max_output_tokens,
     output_cap_parameter: Annotated[
         CapParameter | None,
-        _option("output-cap-parameter", "NAME", "max_tokens or max_completion_tokens; by default it follows the URL."),
+        _option("output-cap-parameter", "NAME", "max_tokens or max_completion_tokens; by default the provider's."),
     ] = None,
     max_turns: Annotated[
         int, _option("max-turns", "N", "Turns that one user may have running, on all servers.", min=1)
@@ -123,6 +127,7 @@ def serve(
         model_url=model_url,
         model=model,
         model_key=model_key,
+        model_provider=model_provider,
         allowed_models=_split_commas(allowed_model),
         model_timeout=model_timeout,
         context_tokens=context_tokens,

@@ -1,24 +1,30 @@
 """Joining the deltas of a Chat Completions stream into a message, and finding what a reader still lacks of one."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
-from chatkeep.formats.fields import load
+from chatkeep.formats.chat import REASONING_FIELDS
+from chatkeep.formats.fields import Fields, load, objects_at, to_raw
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.model.json_input import parse_value
 from chatkeep.model.replies import CALLS_PER_REPLY, Delta
 
 # Text under these names arrives in fragments. Any other text, such as a signature, arrives whole.
-_JOINED = frozenset(
-    {"content", "refusal", "reasoning", "reasoning_content", "name", "arguments", "input", "data", "transcript"}
-)
+_JOINED = frozenset({"content", "refusal", "name", "arguments", "input", "data", "transcript", *REASONING_FIELDS})
+# Lists of reasoning blocks, as OpenRouter and LiteLLM send them, and the fields of a block that arrive in fragments.
+_BLOCK_LISTS = ("reasoning_details", "thinking_blocks")
+TEXTS_IN_BLOCKS = ("text", "summary", "thinking")
+_MAY_HAVE_REASONING = re.compile("|".join(f'"{name}"' for name in REASONING_FIELDS).encode())
 _TEXTS = ("content", "refusal")
 _CALL_TEXTS = (("id",), ("function", "name"), ("function", "arguments"), ("custom", "name"), ("custom", "input"))
 MOST_STRANDS = len(_TEXTS) + CALLS_PER_REPLY * len(_CALL_TEXTS)
+
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class _Fragment(Struct):
@@ -74,6 +80,9 @@ def join_deltas(deltas: list[Delta]) -> Delta:
         for call in delta.get("tool_calls") or ():
             calls.setdefault(call["index"], []).append(call)
     whole = join(delta | {"tool_calls": None} for delta in deltas)
+    for name in _BLOCK_LISTS:
+        if fragments := objects_at(whole, name):
+            whole[name] = _join_blocks(fragments)
     if calls:
         whole["tool_calls"] = [
             join(parts) | {"id": next((part["id"] for part in parts if part.get("id")), "")} for parts in calls.values()
@@ -87,13 +96,28 @@ def to_message(deltas: list[Delta], message_id: str) -> dict[str, Any]:
     for call in message.get("tool_calls", ()):
         index = call.pop("index")
         kind, text = ("custom", "input") if "custom" in call else ("function", "arguments")
-        call.update(id=call["id"] or f"call_{message_id}_{index}", type=kind)
+        call.update(id=call["id"] or made_up_id(message_id, index), type=kind)
         for name in call.keys() & {"function", "custom"} | {kind}:
             call[name] = {"name": "", text: ""} | call.get(name, {})
     if "function_call" in message:
         message["function_call"] = {"name": "", "arguments": ""} | message["function_call"]
     message["content"] = message["content"] or (None if "tool_calls" in message else "")
     return message
+
+
+def made_up_id(message_id: str, index: int) -> str:
+    return f"call_{message_id}_{index}"
+
+
+def hide_reasoning(entry: Entry) -> Entry:
+    """A reply's reasoning is kept for the model alone. An entry that has none is returned itself."""
+    if entry.format != "chat" or not _MAY_HAVE_REASONING.search(memoryview(entry.message)):
+        return entry
+    fields = _decode_fields(entry.message)
+    shown = {name: value for name, value in fields.items() if name not in REASONING_FIELDS}
+    if len(shown) == len(fields) or fields.get("role") != Raw(b'"assistant"'):
+        return entry
+    return msgspec.structs.replace(entry, message=to_raw(shown))
 
 
 def as_delta(message: dict[str, Any]) -> Delta:
@@ -134,6 +158,31 @@ def _strands(delta: Delta) -> Iterator[tuple[int, int | None, tuple[str, ...], s
         for strand, path in enumerate(_CALL_TEXTS, len(_TEXTS) + call["index"] * len(_CALL_TEXTS)):
             if text := ((call.get(path[0]) or {}) if path[1:] else call).get(path[-1]):
                 yield strand, call["index"], path, text
+
+
+def _join_blocks(fragments: list[Fields]) -> list[Fields]:
+    """A signature holds only for the whole text of its block, and comes at the end of that."""
+    blocks: list[Fields] = []
+    newest: dict[str, Fields] = {}
+    for fragment in fragments:
+        if fragment.get("data"):  # An encrypted block arrives whole.
+            blocks.append(fragment)
+            newest.clear()
+            continue
+        key, signature = f"{fragment.get('type')} {fragment.get('index')}", fragment.get("signature")
+        block = newest.get(key)
+        if block is None or (block.get("signature") and block["signature"] != signature):
+            blocks.append(block := {})
+            newest[key] = block
+        for name, value in fragment.items():
+            if name in TEXTS_IN_BLOCKS and isinstance(value, str):
+                if type(block.get(name)) is not _Fragments:
+                    block[name] = _Fragments()
+                if not signature or value != "".join(block[name]):  # LiteLLM repeats the text with its signature.
+                    block[name].append(value)
+            elif value or name not in block:
+                block[name] = value
+    return list(map(_settled, blocks))
 
 
 def _merge(whole: dict[str, Any], part: dict[str, Any]) -> None:

@@ -154,10 +154,22 @@ class ModelError(ChatkeepError):
     code = "model_error"
     status = 502
 
+    # What the model itself said, if it did: an HTTP status, its own code for the error, and seconds to wait.
+    model_status: int | None = None
+    model_code: str | None = None
+    model_retry_after: float | None = None
+
 
 class ModelRefused(ModelError):
     code = "model_refused"
     status = 400
+
+
+class ModelRateLimited(ModelError, Unavailable):
+    """Not a `RateLimited`, which promises that nothing was stored. It is a regeneration that can succeed later."""
+
+    code = "model_rate_limited"
+    status = 429
 
 
 class ModelTimeout(ModelError):

@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
-from chatkeep.formats.deltas import MOST_STRANDS, advance, delta_of, join_deltas
+from chatkeep.formats.deltas import MOST_STRANDS, advance, delta_of, hide_reasoning, join_deltas
 from chatkeep.history.accounts.ownership import find_session
 from chatkeep.history.messages.reading import Span, read_span
 from chatkeep.history.messages.tree import fetch_entries
@@ -16,7 +16,7 @@ from chatkeep.history.replies.chunks import OF_SESSION, ReplyRow, decode_deltas,
 from chatkeep.history.sessions.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
-from chatkeep.model.entries import decode_entry
+from chatkeep.model.entries import Entry, decode_entry
 from chatkeep.model.errors import Gone, InvalidRequest
 from chatkeep.model.replies import Delta
 from chatkeep.sse import Event
@@ -101,10 +101,11 @@ async def _read_messages(tx: Transaction, session: SessionRow, position: Positio
     joined, following = await read_span(tx, session, unread, size)
     events = []
     for stored in split_entries(b"[%b]" % joined):
-        position.seq = decode_entry(stored).seq
+        entry = decode_entry(stored)
+        position.seq = entry.seq
         if session.reply == session.origin + position.seq:
             position.reply_seq, position.deltas, position.lengths = position.seq, 0, []
-        events.append(position.event("message", bytes(stored)))
+        events.append(position.event("message", _shown(entry, bytes(stored))))
     if following is None:
         position.seq = session.last_seq  # The last ones may have been deleted.
     return events
@@ -132,10 +133,15 @@ async def _read_ending(tx: Transaction, session: SessionRow, position: Position)
     else:
         [data] = await fetch_entries(tx, session, [at], min(size, LONG_WORK_BYTES + 1))
         entry = decode_entry(data)
-        whole = delta_of(entry)
+        whole, data = delta_of(entry), _shown(entry, data)
         events, name = _chunk(position, message_id, whole, is_whole=True), "end"
     position.reply_seq, position.deltas, position.lengths = 0, 0, []
     return [*events, position.event(name, data)]
+
+
+def _shown(entry: Entry, stored: bytes) -> bytes:
+    shown = hide_reasoning(entry)
+    return stored if shown is entry else msgspec.json.encode(shown)
 
 
 def _chunk(position: Position, message_id: str, delta: Delta, is_whole: bool) -> list[Event]:

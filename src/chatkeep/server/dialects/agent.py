@@ -59,7 +59,8 @@ async def agent_chat(call: RequestContext, ontology_id: str, body: AgentMessage)
     messages = Raw(msgspec.json.encode([{"role": "user", "content": body.message}]))
     session = NewSession(body.chosen_id, project=ontology_id)
     prompt = await read_prompt(session, messages, False, settings.context_tokens)
-    parameters = {"model": model, settings.cap_parameter: settings.max_output_tokens}
+    prompt.keeps_reasoning = False  # This dialect has no tools, and promises that reasoning is never stored.
+    parameters = {"model": model, "max_tokens": settings.max_output_tokens}
     turn = await call.live.take_turn(call.owner, prompt, parameters, call.idempotency_key, body)
     return await Stream.begin(_NDJSON, _lines(turn, ontology_id))
 
