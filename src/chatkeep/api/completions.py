@@ -110,7 +110,7 @@ async def create_completion(call: RequestContext, body: CompletionRequest) -> Co
     if session_id is None:
         raise BadRequest("Name the session in the X-Session-Id header. A new id starts a new one.", "X-Session-Id")
     check_id(session_id, "X-Session-Id")
-    prompt = await read_prompt(NewSession(session_id), body.messages, body.regenerate, settings.context_tokens)
+    prompt = await read_prompt(NewSession(session_id), body.messages, body.regenerate, settings)
     cap = min(filter(None, (settings.max_output_tokens, body.max_completion_tokens, body.max_tokens)))
     parameters = {
         name: value for name in (*PASSED_ON, "chat_template_kwargs") if (value := getattr(body, name)) is not UNSET

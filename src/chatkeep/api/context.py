@@ -18,7 +18,9 @@ async def get_context(call: RequestContext, session_id: str, query: ContextQuery
 
     They are the leading system messages and the newest part of the current branch that fits, repaired where needed.
     """
-    return await context.build_context(call.db, call.owner, session_id, ContextRequest.of(query))
+    return await context.build_context(
+        call.db, call.owner, session_id, ContextRequest.of(query, call.live.settings.counter)
+    )
 
 
 @api.route("GET", _CONTEXT + "/source", access=Scope.READ, errors=(404,))

@@ -1,12 +1,15 @@
-"""The turns and event streams that one worker has going."""
+"""The turns, reviews and event streams that one worker has going."""
 
 import asyncio
 import contextlib
+import contextvars
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from chatkeep import sharing
 from chatkeep.chat.questions import Prompt
+from chatkeep.chat.reviewer import Reviewer
 from chatkeep.chat.settings import ChatSettings
 from chatkeep.chat.turn import Turn, Writer, replay
 from chatkeep.chat.watching import Watcher
@@ -24,11 +27,17 @@ class Live:
         self._writers: set[asyncio.Task[None]] = set()
         self._stop: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._stopping: asyncio.TimerHandle | None = None
+        self._reviewing: asyncio.Task[None] | None = None
         self._provider = None
         if settings.model_url:
             from chatkeep.chat.provider import Provider  # Loads aiohttp, which only a server with a model needs.
 
             self._provider = Provider(settings)
+
+    def start_reviews(self, new_context: Callable[[], contextvars.Context]) -> None:
+        if self._provider and (self.settings.auto_titles or self.settings.auto_summaries):
+            reviewer = Reviewer(self._db, self._provider, self.settings)
+            self._reviewing = asyncio.create_task(reviewer.run(new_context), context=new_context())
 
     async def take_turn(
         self, owner: Owner, prompt: Prompt, parameters: dict[str, Any], key: str | None, request: object
@@ -63,6 +72,9 @@ class Live:
 
     async def close(self, grace_seconds: float) -> None:
         self.begin_shutdown(grace_seconds)
+        if self._reviewing:
+            self._reviewing.cancel()
+            await asyncio.wait([self._reviewing])
         if self._writers:
             await asyncio.wait(self._writers)
         assert self._stopping is not None

@@ -41,7 +41,7 @@ class Answer(NamedTuple):
 
 class Provider:
     def __init__(self, settings: ChatSettings) -> None:
-        self.context_tokens = settings.context_tokens
+        self.context_tokens, self.counter = settings.context_tokens, settings.counter
         self.profile = profile = settings.profile
         self._model = settings.choose_model(None)
         self._url = settings.model_url or ""

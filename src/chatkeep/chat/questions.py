@@ -2,7 +2,7 @@
 
 from msgspec import Raw, Struct
 
-from chatkeep.context.costs import ESTIMATE
+from chatkeep.chat.settings import ChatSettings
 from chatkeep.formats import chat
 from chatkeep.formats.drafts import check_message_size, split_list, to_draft
 from chatkeep.formats.message import INSTRUCTION_ROLES
@@ -23,13 +23,14 @@ class Prompt(Struct):
     keeps_reasoning: bool = True  # Of a reply that calls tools.
 
 
-async def read_prompt(session: NewSession, messages: Raw, regenerate: bool, budget: int) -> Prompt:
+async def read_prompt(session: NewSession, messages: Raw, regenerate: bool, settings: ChatSettings) -> Prompt:
     if len(messages) > LONG_WORK_BYTES // 4:
-        return await in_thread(_parse, session, messages, regenerate, budget)
-    return _parse(session, messages, regenerate, budget)
+        return await in_thread(_parse, session, messages, regenerate, settings)
+    return _parse(session, messages, regenerate, settings)
 
 
-def _parse(session: NewSession, messages: Raw, regenerate: bool, budget: int) -> Prompt:
+def _parse(session: NewSession, messages: Raw, regenerate: bool, settings: ChatSettings) -> Prompt:
+    budget, counter = settings.context_tokens, settings.counter
     question = Question(session, [])
     prompt, tokens = Prompt(question, []), 0
     for index, item in enumerate(map(compact, split_list(messages, "messages"))):
@@ -50,7 +51,7 @@ def _parse(session: NewSession, messages: Raw, regenerate: bool, budget: int) ->
                 raise InvalidRequest(f"{where} is a tool result, so it must come before the user messages.", where)
             question.results += 1
         else:
-            tokens += sum(ESTIMATE.cost([one], CHAT) - ESTIMATE.cost_of_media(one) for one in decode(draft.entry))
+            tokens += sum(counter.cost([one], CHAT) - counter.cost_of_media(one) for one in decode(draft.entry))
         if sent.role in INSTRUCTION_ROLES:
             prompt.instructions.append(draft.entry)
         else:

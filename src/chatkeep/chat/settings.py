@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from chatkeep.chat.profiles import PROFILES, CapParameter, Profile, provider_at
+from chatkeep.context.costs import Counter, counter_for
 from chatkeep.model.errors import ConfigurationError, InvalidRequest, NoModel
 
 _BASE_URL = re.compile(
@@ -21,6 +22,9 @@ class ChatSettings:
     allowed_models: Sequence[str] = ()  # Besides `model`.
     model_timeout: float = 300.0
     context_tokens: int = 16_000
+    tokenizer: str | None = None  # Counts every context on the server, in place of the estimate.
+    auto_titles: bool = False
+    auto_summaries: bool = False
     max_output_tokens: int = 4096
     output_cap_parameter: CapParameter | None = None
     max_turns: int = 8  # For each user, on all servers together.
@@ -45,6 +49,13 @@ class ChatSettings:
         for name in ("model_timeout", "context_tokens", "max_output_tokens", "max_turns", "max_streams"):
             if not getattr(self, name) > 0:
                 raise ConfigurationError(f"--{name.replace('_', '-')} must be above 0.")
+        if (self.auto_titles or self.auto_summaries) and not self.model:
+            raise ConfigurationError("--auto-titles and --auto-summaries need --model-url and --model.")
+        counter_for(self.tokenizer)  # So that a wrong name stops the start, and no request waits for a download.
+
+    @property
+    def counter(self) -> Counter:
+        return counter_for(self.tokenizer)
 
     @property
     def profile(self) -> Profile:

@@ -158,7 +158,10 @@ class Writer:
     async def _ask(self, provider: "Provider", parameters: dict[str, Any]) -> None:
         slot = self._slot
         request = ContextRequest(
-            provider.context_tokens, alternates=provider.profile.alternates, instructions=self._prompt.instructions
+            provider.context_tokens,
+            alternates=provider.profile.alternates,
+            counter=provider.counter,
+            instructions=self._prompt.instructions,
         )
         context = await sharing.run(
             lambda: build_context(self._db, slot.owner, slot.number, request, tip_id=slot.entry.parent_id)

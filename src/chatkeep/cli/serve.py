@@ -69,6 +69,14 @@ def serve(
     context_tokens: Annotated[
         int, _option("context-tokens", "N", "The budget for the messages sent to the model.", min=1)
     ] = Settings.context_tokens,
+    tokenizer: Annotated[
+        str | None,
+        _option("tokenizer", "NAME", "Count contexts with this tiktoken encoding, hub model or tokenizer.json."),
+    ] = None,
+    auto_titles: Annotated[bool, _option("auto-titles", "", "Have the model write sessions' titles.")] = False,
+    auto_summaries: Annotated[
+        bool, _option("auto-summaries", "", "Have the model summarise what a context drops.")
+    ] = False,
     max_output_tokens: Annotated[
         int, _option("max-output-tokens", "N", "The cap on a reply's tokens.", min=1)
     ] = Settings.max_output_tokens,
@@ -131,6 +139,9 @@ def serve(
         allowed_models=_split_commas(allowed_model),
         model_timeout=model_timeout,
         context_tokens=context_tokens,
+        tokenizer=tokenizer,
+        auto_titles=auto_titles,
+        auto_summaries=auto_summaries,
         max_output_tokens=max_output_tokens,
         output_cap_parameter=output_cap_parameter,
         max_turns=max_turns,

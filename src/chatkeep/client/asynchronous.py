@@ -34,7 +34,7 @@ from chatkeep.client.types import (
     Token,
     UserInfo,
 )
-from chatkeep.context.costs import Counter
+from chatkeep.context.costs import Counter, counter_for
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.entries import Format
 from chatkeep.model.errors import Conflict, InvalidRequest, SessionNotFound
@@ -118,12 +118,21 @@ class AsyncChat:
         *,
         format: Format = "chat",
         alternate: bool = False,
+        tokenizer: str | None = None,
         count_tokens: Callable[[dict[str, Any]], int] | None = None,
     ) -> Context:
-        """The messages to send to a model. `count_tokens` gives one message's cost, in place of the estimate."""
+        """The messages to send to a model.
+
+        In place of the estimate, `tokenizer` names one to count with, or `count_tokens` gives one message's cost.
+        """
         query = {"max_tokens": max_tokens, "format": format, "alternate": alternate}
-        if count_tokens is not None:
-            return await context_counted_by(Counter(count_message=count_tokens), self._caller, self._path, query)
+        if tokenizer and count_tokens:
+            raise InvalidRequest("Give tokenizer or count_tokens, not both.", "tokenizer")
+        if tokenizer or count_tokens:
+            counter = (
+                await asyncio.to_thread(counter_for, tokenizer) if tokenizer else Counter(count_message=count_tokens)
+            )
+            return await context_counted_by(counter, self._caller, self._path, query)
         found: Context = await self._caller.ask(context.get_context, self._path, query=query)
         return found
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from chatkeep.context.token_estimate import estimate_text
+from chatkeep.context.tokenizers import load_tokenizer
 from chatkeep.formats.chat import REASONING_FIELDS
 from chatkeep.formats.codec import Codec
 from chatkeep.formats.fields import Fields, as_text
@@ -12,7 +13,7 @@ from chatkeep.formats.message import Media, Message, Part, Refusal, Text, ToolCa
 TextCounter = Callable[[str], int]
 MessageCounter = Callable[[Fields], int]
 
-_MESSAGE_TOKENS = 4
+_MESSAGE_TOKENS = 6  # ChatML's markup takes 5, and the reply's opening a few more.
 _CALL_TOKENS = 10  # The markup around a call or a result.
 _IMAGE_TOKENS = 2500  # Providers scale a large image down, so its size says little.
 _UNKNOWN_FILE_TOKENS = 2500
@@ -45,6 +46,10 @@ class Counter(NamedTuple):
 
 
 ESTIMATE = Counter()
+
+
+def counter_for(tokenizer: str | None) -> Counter:
+    return Counter(load_tokenizer(tokenizer)) if tokenizer else ESTIMATE
 
 
 def _texts_in(parts: list[Part]) -> Iterator[str]:

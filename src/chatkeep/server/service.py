@@ -49,7 +49,9 @@ class Service:
                     run_upkeep(db, Retention(age, self.settings.expire_pinned) if age else None),
                     context=on_account(Account(self.shares)),
                 )
-                self._store = OpenStore(db, Credentials(db, self.settings.jwt), upkeep, Live(db, self.settings))
+                live = Live(db, self.settings)
+                live.start_reviews(lambda: on_account(Account(self.shares)))
+                self._store = OpenStore(db, Credentials(db, self.settings.jwt), upkeep, live)
             return self._store
 
     def begin_shutdown(self) -> None:

@@ -110,8 +110,9 @@ class Database(ABC):
     async def change_schema(self, operation: Write[T]) -> T:
         """A long write that excludes every other process's, and may drop a table to build it anew."""
 
-    async def build_index(self, index: Index) -> None:  # noqa: B027 (only for `builds_indexes_concurrently`)
-        """Build it while others write, unless it is there already or another process is at it."""
+    @abstractmethod
+    async def build_index(self, index: Index) -> None:
+        """Build it, unless it is there already or another process is at it."""
 
     @abstractmethod
     def filling(self) -> AbstractAsyncContextManager[Transaction]:

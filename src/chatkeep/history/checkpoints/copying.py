@@ -6,6 +6,7 @@ from chatkeep.history.checkpoints.rows import find_thread, save_thread
 from chatkeep.history.replies.chunks import settle_copied_reply
 from chatkeep.history.sessions.lifecycle import insert_session, make_session_once
 from chatkeep.history.sessions.rows import SessionRow, save_columns
+from chatkeep.history.sessions.titles import inherit_title
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import ThreadCopy
 from chatkeep.model.sessions import Session
@@ -46,6 +47,7 @@ async def copy_thread(
             head=source.head and source.head + shift,
             preview_position=source.preview_position and source.preview_position + shift,
         )
+        await inherit_title(tx, source, copy)
         if source.is_stale:
             await save_columns(tx, copy, ("is_stale",), (True,))
         await settle_copied_reply(tx, source, copy)

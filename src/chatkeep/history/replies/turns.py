@@ -20,7 +20,7 @@ from chatkeep.history.sessions.deletion import Purge, drop_session, finish_purge
 from chatkeep.history.sessions.lifecycle import insert_session, lock_or_create_session
 from chatkeep.history.sessions.metrics import insert_metric
 from chatkeep.history.sessions.rows import SessionRow
-from chatkeep.history.sessions.titles import has_copied_title, title_from
+from chatkeep.history.sessions.titles import has_derived_title, title_from
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Entry, decode_entries
@@ -117,13 +117,13 @@ async def end_turn(
 
 
 async def reset_session(db: Database, owner: Owner, session_id: str, key: str | None) -> None:
-    """Swap the session for an empty one with its labels, less a title that quotes its first message."""
+    """Swap the session for an empty one with its labels, less a title that was made from its messages."""
 
     async def perform(tx: Transaction) -> tuple[Purge | None, Receipt]:
         owner_id = await ensure_owner(tx, owner)
         with contextlib.suppress(SessionNotFound):
             session = await lock_session(tx, owner, session_id)
-            title = None if await has_copied_title(tx, session) else session.title
+            title = None if await has_derived_title(tx, session) else session.title
             old, purge = session.public(), await drop_session(tx, session)
             await insert_session(tx, owner_id, session.labels(old.id, title))
             await set_columns(tx, owner, old.id, {"pinned": old.pinned, "archived": old.archived})

@@ -17,6 +17,7 @@ from chatkeep.history.messages.reading import Span, read_span
 from chatkeep.history.messages.tree import fetch_entries, find_message, move_head, prepare_to_walk, trace_branch
 from chatkeep.history.replies.chunks import as_copied
 from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow, encode_metadata, save_branch
+from chatkeep.history.sessions.titles import inherit_title
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner
 from chatkeep.model.entries import decode_entries, decode_entry
@@ -83,6 +84,7 @@ async def fork_session(
             source.labels(request.id, request.title or source.title),
             has_own_title=bool(request.title or source.has_own_title),
         )
+        await inherit_title(tx, source, fork)
         seqs: dict[int, int] = {}
         span = Span("place", source.origin, branch.fork, branch.detour)
         following: int | None = source.origin

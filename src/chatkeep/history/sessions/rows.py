@@ -52,6 +52,7 @@ class SessionRow(Struct, gc=False):
     has_checkpoints: bool
     has_batches: bool
     has_own_title: bool
+    title_through: int | None
     has_own_archived: bool
     written_at: str
     is_stale: bool

@@ -2,7 +2,7 @@
 
 from chatkeep.formats.imports import CheckedSession
 from chatkeep.history.sessions.rows import SessionRow, decode_metadata, encode_metadata
-from chatkeep.history.sessions.titles import has_copied_title, title_from
+from chatkeep.history.sessions.titles import has_derived_title, title_from
 from chatkeep.model import limits
 from chatkeep.model.transfer import SOURCE_TIME_KEY
 from chatkeep.storage import Transaction
@@ -18,8 +18,8 @@ async def columns_to_follow(tx: Transaction, session: SessionRow, part: CheckedS
     # Format 1 recorded neither the source's time nor who set a label, so one that differs may be a person's.
     is_tracked = last_time is not None
     if given.title not in (None, session.title) and not session.has_own_title:
-        is_sources = is_tracked or session.title is None or await has_copied_title(tx, session)
-        columns |= {"title": given.title} if is_sources else {"has_own_title": True}
+        is_sources = is_tracked or session.title is None or await has_derived_title(tx, session)
+        columns |= {"title": given.title, "title_through": None} if is_sources else {"has_own_title": True}
     if given.archived != bool(session.archived) and not session.has_own_archived:
         columns |= {"archived": given.archived} if is_tracked else {"has_own_archived": True}
     if time != last_time and (is_tracked or len(metadata) < limits.METADATA_PAIRS):

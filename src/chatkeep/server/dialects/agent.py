@@ -58,7 +58,7 @@ async def agent_chat(call: RequestContext, ontology_id: str, body: AgentMessage)
         raise InvalidRequest("This server keeps no files. Put their text in message.", "attachment_paths")
     messages = Raw(msgspec.json.encode([{"role": "user", "content": body.message}]))
     session = NewSession(body.chosen_id, project=ontology_id)
-    prompt = await read_prompt(session, messages, False, settings.context_tokens)
+    prompt = await read_prompt(session, messages, False, settings)
     prompt.keeps_reasoning = False  # This dialect has no tools, and promises that reasoning is never stored.
     parameters = {"model": model, "max_tokens": settings.max_output_tokens}
     turn = await call.live.take_turn(call.owner, prompt, parameters, call.idempotency_key, body)

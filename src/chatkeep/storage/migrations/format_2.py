@@ -16,6 +16,11 @@ _ADDITIONS = """
 ALTER TABLE sessions ADD COLUMN has_own_title BOOLEAN NOT NULL DEFAULT FALSE;
 -- A caller set `archived`, so a newer export of the chat does not change it.
 ALTER TABLE sessions ADD COLUMN has_own_archived BOOLEAN NOT NULL DEFAULT FALSE;
+-- A model wrote the title, from the messages up to this `seq`.
+ALTER TABLE sessions ADD COLUMN title_through INTEGER;
+-- How far the session has been looked at for a title or a summary, and when that may next be done.
+ALTER TABLE sessions ADD COLUMN reviewed_seq INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD COLUMN review_after {text} NOT NULL DEFAULT '';
 ALTER TABLE sessions ADD COLUMN has_batches BOOLEAN NOT NULL DEFAULT FALSE;
 
 ALTER TABLE sessions ADD COLUMN private_metadata {text} NOT NULL DEFAULT '{}';

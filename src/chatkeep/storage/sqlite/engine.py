@@ -15,6 +15,7 @@ from chatkeep.model.errors import Overloaded, StoreError
 from chatkeep.storage.database import (
     MAX_WAIT_SECONDS,
     Database,
+    Index,
     Row,
     SessionKey,
     Transaction,
@@ -95,6 +96,11 @@ class SqliteDatabase(Database):
 
     async def change_schema(self, operation: Write[T]) -> T:
         return await self._writer.change_schema(operation)
+
+    async def build_index(self, index: Index) -> None:
+        if not await self.fetch("SELECT 1 FROM sqlite_master WHERE name = $1", index.name):
+            create = f"CREATE INDEX IF NOT EXISTS {index.name} ON {index.table} {index.definition}"
+            await self.write(lambda tx: tx.execute(create))
 
     @contextlib.asynccontextmanager
     async def filling(self) -> AsyncIterator[Transaction]:
