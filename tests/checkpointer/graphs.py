@@ -1,5 +1,6 @@
 """Small graphs, and ways to look at what they leave behind."""
 
+import itertools
 import operator
 import zlib
 from base64 import b64decode
@@ -7,7 +8,10 @@ from typing import Annotated, TypedDict
 
 import msgspec
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import InjectedToolCallId
@@ -152,3 +156,10 @@ def agent(saver, state=MessagesState):
 def first_seen(graph, config=None):
     """By message id, the oldest state that holds it."""
     return {one.id: state for state in graph.get_state_history(config or on()) for one in state.values["messages"]}
+
+
+def summarising_agent(saver):
+    summariser = GenericFakeChatModel(messages=(f"zqgist {at}" for at in itertools.count()))
+    middleware = SummarizationMiddleware(summariser, trigger=("messages", 7), keep=("messages", 3))
+    model = GenericFakeChatModel(messages=(f"Answer {at}" for at in itertools.count()))
+    return create_agent(model, middleware=[middleware], checkpointer=saver)

@@ -1,24 +1,16 @@
 """The summary that LangChain's `SummarizationMiddleware` writes is for the model, and is nobody's words."""
 
-from itertools import count
-
 import pytest
-from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware
-from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 
 from chatkeep import errors
-from tests.checkpointer.graphs import on, only_on, state_texts
+from tests.checkpointer.graphs import on, only_on, state_texts, summarising_agent
 
 SUMMARY = {"type": "human", "data": {"content": "zqgist", "additional_kwargs": {"lc_source": "summarization"}}}
 
 
 @pytest.fixture
 def graph(saver):
-    summariser = GenericFakeChatModel(messages=(f"zqgist {at}" for at in count()))
-    middleware = SummarizationMiddleware(summariser, trigger=("messages", 7), keep=("messages", 3))
-    model = GenericFakeChatModel(messages=(f"Answer {at}" for at in count()))
-    agent = create_agent(model, middleware=[middleware], checkpointer=saver)
+    agent = summarising_agent(saver)
     for at in range(7):
         agent.invoke({"messages": [{"role": "user", "content": f"Question {at}"}]}, on())
     return agent
