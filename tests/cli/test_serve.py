@@ -9,6 +9,7 @@ import pytest
 import typer
 
 from chatkeep.cli import app
+from chatkeep.context import tokenizers
 from chatkeep.server import process
 from chatkeep.server.settings import JwtSettings, Settings
 from tests.support.servers import Server, cli
@@ -53,6 +54,10 @@ def served(monkeypatch):
         (["--jwt-secret", SECRET], "--jwt-issuer"),
         (["--jwt-secret", "zqsecret", "--jwt-issuer", "i", "--jwt-audience", "a"], "32 bytes"),
         (["--jwt-app-claim", "tenant"], "--jwt-secret"),
+        (["--auto-titles"], "--model-url"),
+        (["--auto-summaries"], "--model-url"),
+        (["--model-provider", "other"], "mistral"),
+        (["--tokenizer", "missing/tokenizer.json"], "Cannot load the tokenizer 'missing/tokenizer.json'"),
         (["--retention", "0d"], "--retention"),
         (["--client-timeout", "inf"], "--client-timeout"),
         (["--host", "é" * 70], "--host"),
@@ -67,6 +72,7 @@ def test_bad_options_are_refused_before_anything_is_made(fails, served, tmp_path
 
 
 def test_every_option_can_be_set_by_its_variable(succeeds, served, monkeypatch):
+    monkeypatch.setitem(tokenizers._counters, "letters", len)
     values = {
         "db": "other.db",
         "host": "localhost",
@@ -74,6 +80,7 @@ def test_every_option_can_be_set_by_its_variable(succeeds, served, monkeypatch):
         "workers": "3",
         "cors-origin": "https://a.test,https://b.test https://c.test",
         "retention": "2w",
+        "expire-pinned": "true",
         "rate-limit": "7",
         "max-requests": "8",
         "client-timeout": "9.5",
@@ -82,9 +89,13 @@ def test_every_option_can_be_set_by_its_variable(succeeds, served, monkeypatch):
         "model-url": "http://127.0.0.1:1/v1",
         "model": "small",
         "model-key": SECRET,
+        "model-provider": "mistral",
         "allowed-model": "large,huge",
         "model-timeout": "12.5",
         "context-tokens": "13",
+        "tokenizer": "letters",
+        "auto-titles": "true",
+        "auto-summaries": "1",
         "max-output-tokens": "14",
         "output-cap-parameter": "max_tokens",
         "max-turns": "15",
@@ -97,6 +108,8 @@ def test_every_option_can_be_set_by_its_variable(succeeds, served, monkeypatch):
         "jwt-app-claim": "tenant",
         "jwt-app": "shop",
     }
+    options = {option.opts[0] for option in typer.main.get_command(app).commands["serve"].params}
+    assert options - {f"--{name}" for name in values} == {"--jwt-jwks-url"}  # It cannot go with a secret.
     for option, value in values.items():
         monkeypatch.setenv(variable_of(option), value)
     assert SECRET not in succeeds("serve")
@@ -107,6 +120,7 @@ def test_every_option_can_be_set_by_its_variable(succeeds, served, monkeypatch):
         jwt=JwtSettings(issuer="i", audience=["a"], secret=SECRET, algorithms=["HS384", "HS512"], **claims),
         cors_origins=["https://a.test", "https://b.test", "https://c.test"],
         retention=timedelta(weeks=2),
+        expire_pinned=True,
         rate_limit=7,
         max_requests=8,
         client_timeout=9.5,
@@ -115,9 +129,13 @@ def test_every_option_can_be_set_by_its_variable(succeeds, served, monkeypatch):
         model_url="http://127.0.0.1:1/v1",
         model="small",
         model_key=SECRET,
+        model_provider="mistral",
         allowed_models=["large", "huge"],
         model_timeout=12.5,
         context_tokens=13,
+        tokenizer="letters",
+        auto_titles=True,
+        auto_summaries=True,
         max_output_tokens=14,
         output_cap_parameter="max_tokens",
         max_turns=15,

@@ -2,7 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.context.checker")
 
-from tests.support.keeps import http_server, keep, keep_options, user_name  # noqa: E402, F401
+from tests.support.keeps import async_keep, http_server, keep, keep_options, user_name  # noqa: E402, F401
 
 
 @pytest.fixture

@@ -15,8 +15,11 @@ from tokenizers import Padding, Tokenizer, Truncation
 
 from chatkeep.context import tokenizers
 from chatkeep.context.tokenizers import load_tokenizer
-from chatkeep.model.errors import ConfigurationError
+from chatkeep.model.errors import ConfigurationError, InvalidRequest
+from tests.chat.support import ask
+from tests.support.api import body, create, error, session_path, user
 from tests.support.needs import unavailable
+from tests.support.servers import Server
 
 HUB_NAME = "openai-community/gpt2"
 SPECIAL = "<|endoftext|>"
@@ -137,3 +140,32 @@ def test_without_the_extra_the_module_imports_and_gives_the_install_command():
     )
     last_line = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr.splitlines()[-1]
     assert "ConfigurationError" in last_line and last_line.endswith("pip install '.[tokenizers]'")
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_servers_tokenizer_counts_its_contexts_and_turns(store, hub_file, scripted_model, workers):
+    options = ("--tokenizer", hub_file, "--context-tokens", 107, "--workers", workers)
+    with Server(store, *options, env=scripted_model.environment) as server:
+        api = server.as_user()
+        create(api, "s", messages=[user("Hello, world!")])
+        assert body(api.get(session_path("s", "/context"), params={"max_tokens": 100}))["tokens"] == 4 + 6
+        assert "about 108 tokens" in error(ask(api, user(" train" * 102)), 400)["message"]
+        body(ask(api, user(" train" * 100)))
+        assert scripted_model.requests[-1]["messages"] == [user(" train" * 100)]
+
+
+def test_a_caller_names_a_tokenizer_for_one_context(chat):
+    chat.append(*[user("abab c")] * 300)
+    found = chat.context(2000, tokenizer="o200k_base")
+    assert found["tokens"] == (4 + 6) * len(found["messages"]) and found["dropped"] == 300 - len(found["messages"]) > 0
+    with pytest.raises(ConfigurationError, match="Cannot load the tokenizer"):
+        chat.context(tokenizer="missing/tokenizer.json")
+    with pytest.raises(InvalidRequest, match="not both"):
+        chat.context(tokenizer="o200k_base", count_tokens=len)
+
+
+@pytest.mark.anyio
+async def test_an_async_caller_names_one_too(async_keep, user_name):
+    chat = await async_keep.user(user_name).session("trip")
+    await chat.append(user("abab c"))
+    assert (await chat.context(tokenizer="o200k_base"))["tokens"] == 4 + 6

@@ -15,6 +15,7 @@ import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from chatkeep.context.costs import counter_for
 from chatkeep.model.errors import ConfigurationError
 from chatkeep.server.app import App
 from chatkeep.server.http_protocol import GuardedProtocol
@@ -83,6 +84,7 @@ def _stop_with(parent: multiprocessing.process.BaseProcess) -> None:
 def _make_app(location: str, settings: Settings) -> App:
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_stop_with, args=(parent,), daemon=True).start()
+    counter_for(settings.tokenizer)  # A worker is a new process, whose first request would wait for this.
     app = App(location, settings)
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # What is loaded by now lives for good, so collections need not walk it.
