@@ -1,6 +1,7 @@
 """A reply keeps its reasoning only if it calls tools, and then for the model alone."""
 
 import json
+import re
 
 import pytest
 
@@ -78,7 +79,7 @@ def test_other_replies_stream_their_reasoning_and_never_store_any(api, server, m
     model.will(*EVERY_FORM, signed, {"content": [{"type": "text", "text": "Yes"}]}, stall := Stall())
     with streaming(api) as events:
         wait_for_reply(api, "Yes", "streaming")
-        assert "zq" not in repr(on_store(server.store, all_rows)["reply_chunks"])
+        assert not re.search(r"zq\d", repr(on_store(server.store, all_rows)["reply_chunks"]))  # Tests share the store.
         stall.released.set()
         live = json.dumps(list(events))
     assert all(f"zq{number}" in live for number in range(10))

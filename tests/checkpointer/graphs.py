@@ -105,8 +105,8 @@ def history_of(graph, config=None):
 def stored_bytes(store, user):
     """All that a user's threads hold, with whatever is deflated or in base64 unpacked."""
     of_user = f"WHERE owner IN (SELECT id FROM owners WHERE user_name = '{user}')"
-    changed_by_indexing = {"indexed_seq", "title_segment"}
-    columns = {*SessionRow.__struct_fields__, *Thread.__struct_fields__[1:]} - changed_by_indexing
+    changed_with_time = {"indexed_seq", "title_segment", "written_at"}
+    columns = {*SessionRow.__struct_fields__, *Thread.__struct_fields__[1:]} - changed_with_time
     selects = (f"{', '.join(sorted(columns))} FROM sessions", "* FROM messages")
     found = [repr(row).encode() for select in selects for row in query(store, f"SELECT {select} {of_user}")]
     for (state,) in query(store, f"SELECT state FROM checkpoints {of_user}"):
