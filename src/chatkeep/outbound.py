@@ -56,18 +56,25 @@ class Host:
 
     @contextlib.asynccontextmanager
     async def request(
-        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None, silence_seconds: float | None
+        self,
+        method: str,
+        target: str,
+        headers: Mapping[str, str],
+        body: bytes | aiohttp.FormData | None,
+        silence_seconds: float | None,
     ) -> AsyncIterator[ClientResponse]:
         """`target` is a path and query, already percent-encoded."""
         # aiohttp times a silence only once the body has been sent.
-        upload_seconds = len(body or b"") / _SLOWEST_UPLOAD_BYTES_A_SECOND
+        upload_seconds = (
+            limits.FILE_BYTES if isinstance(body, aiohttp.FormData) else len(body or b"")
+        ) / _SLOWEST_UPLOAD_BYTES_A_SECOND
         with _explaining():
             async with asyncio.timeout(silence_seconds and silence_seconds + upload_seconds):
                 response = await self._http.request(
                     method,
                     URL(self._base_url + target, encoded=True),
                     headers=headers,
-                    data=io.BytesIO(body) if body and len(body) > limits.MIB else body,
+                    data=io.BytesIO(body) if isinstance(body, bytes) and len(body) > limits.MIB else body,
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(sock_connect=self._connect_seconds, sock_read=silence_seconds),
                 )

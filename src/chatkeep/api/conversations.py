@@ -12,6 +12,7 @@ from chatkeep.history.sessions import deletion, lifecycle, listing
 from chatkeep.model import limits
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError, RequestTimeout, Unavailable
+from chatkeep.model.files import FileMode, FilesQuery
 from chatkeep.model.json_input import RawObject, compact
 from chatkeep.model.names import Metadata
 from chatkeep.model.sessions import Session
@@ -65,6 +66,7 @@ class ListQuery(Struct):
     after: Annotated[str | None, Meta(description="The `last_id` of the page before.")] = None
     limit: Annotated[int, Meta(ge=1, le=100)] = 20
     order: Literal["asc", "desc"] = "desc"
+    files: FileMode = "inline"
 
 
 class Conversation(Struct):
@@ -101,13 +103,13 @@ def explain(error: ChatkeepError) -> tuple[int, OpenAIError]:
     return status, OpenAIError(OpenAIErrorDetail(error.message, kind, error.param, error.code))
 
 
-def _retry_advice(error: ChatkeepError) -> dict[str, str]:
+def retry_advice(error: ChatkeepError) -> dict[str, str]:
     """Left to itself, OpenAI's SDK sends a request that got a 409 twice more."""
     can_pass = error.status >= 500 or isinstance(error, Unavailable | RequestTimeout)
     return {} if can_pass else {"x-should-retry": "false"}
 
 
-api = Api("OpenAI Conversations", (_CONVERSATIONS,), OpenAIError, explain, _retry_advice)
+api = Api("OpenAI Conversations", (_CONVERSATIONS,), OpenAIError, explain, retry_advice)
 
 
 @api.route(
@@ -181,7 +183,7 @@ async def list_items(call: RequestContext, session_id: str, query: ListQuery) ->
 
 
 @api.route("GET", _ITEM, access=Scope.READ, errors=(404,))
-async def get_item(call: RequestContext, session_id: str, message_id: str) -> RawObject:
+async def get_item(call: RequestContext, session_id: str, message_id: str, query: FilesQuery) -> RawObject:
     """Get an item."""
     return as_listed(await items.get_item(call.db, call.owner, session_id, message_id))
 

@@ -22,6 +22,7 @@ class Access(Enum):
     """Who may call a route that is not for one user. A route that is for one names a `Scope` instead."""
 
     PUBLIC = auto()
+    SIGNED = auto()  # The address itself is the credential.
     SERVICE = auto()  # Any service key.
     APP = auto()  # A service key, for one of its apps.
 
@@ -36,6 +37,11 @@ class RequestContext(Struct):
     idempotency_key: str | None
     forget_credentials: Callable[[], None]
     live: Live
+    header: Callable[[str], str | None]
+
+
+class PublicRequestContext(Struct):
+    db: Database
     header: Callable[[str], str | None]
 
 
@@ -61,7 +67,7 @@ class Stream(Struct):
 class Endpoint:
     """A handler's first argument follows from `access`.
 
-    That is a `RequestContext`, an `AppRequestContext`, or else the server's `Service`.
+    That is a `RequestContext`, an `AppRequestContext`, a `PublicRequestContext`, or else the server's `Service`.
     Its others are the path's values, `query` and `body`.
     """
 
@@ -83,6 +89,10 @@ class Endpoint:
     @functools.cached_property
     def only_reads(self) -> bool:
         return self.access is Scope.READ and self.status == 200  # Minting a token is a write, and answers 201.
+
+    @property
+    def needs_credential(self) -> bool:
+        return self.access not in (Access.PUBLIC, Access.SIGNED)
 
 
 ENDPOINT_OF: dict[Handler, Endpoint] = {}

@@ -12,6 +12,8 @@ from chatkeep import sharing, sse
 from chatkeep.api.endpoints import RequestContext, Stream
 from chatkeep.api.native import api, explain
 from chatkeep.chat.watching import Watch
+from chatkeep.formats.inline_files import MARK, as_links
+from chatkeep.history.files.inlining import inlined
 from chatkeep.history.replies.events import Mark, Position, find_start, read_events
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError
@@ -28,10 +30,12 @@ async def follow_session(call: RequestContext, session_id: str, query: EventQuer
     """
     event_id = call.header("last-event-id") or query.last_event_id
     position = await find_start(call.db, call.owner, session_id, event_id, query.after)
-    return await Stream.begin(sse.MEDIA_TYPE, _follow(call, session_id, position, query.follow))
+    return await Stream.begin(sse.MEDIA_TYPE, _follow(call, session_id, position, query))
 
 
-async def _follow(call: RequestContext, session_id: str, position: Position, is_endless: bool) -> AsyncGenerator[bytes]:
+async def _follow(
+    call: RequestContext, session_id: str, position: Position, query: EventQuery
+) -> AsyncGenerator[bytes]:
     watch = Watch(position.number, call.grant)
     with call.live.watcher.watching(call.owner, session_id, watch):
         yield position.event("open", b"{}").encode()
@@ -42,12 +46,18 @@ async def _follow(call: RequestContext, session_id: str, position: Position, is_
                 watch.check()
                 encoded = b"".join(event.encode() for event in events)
                 del events  # A slow reader keeps this frame waiting.
-                if encoded:
+                if MARK in encoded:
+                    yield (
+                        as_links(encoded)
+                        if query.files == "links"
+                        else await sharing.run(functools.partial(inlined, call.db, call.owner, encoded))
+                    )
+                elif encoded:
                     yield encoded
-                    encoded = b""
+                encoded = b""
                 if watch.mark is None:
                     await asyncio.sleep(0)  # Neither the read nor the send need have let others run.
-                elif not is_endless:
+                elif not query.follow:
                     return
                 else:
                     while not await _has_news(watch):

@@ -9,6 +9,7 @@ from chatkeep.history.messages import appending, batches, browsing, converting, 
 from chatkeep.history.sessions import deletion
 from chatkeep.model.callers import Scope
 from chatkeep.model.entries import Append, BatchPart, Entry, EntryQuery, Replacement, TranscriptQuery
+from chatkeep.model.files import FilesQuery
 from chatkeep.model.json_input import RawObject
 from chatkeep.model.pages import Page
 
@@ -71,7 +72,7 @@ async def add_batch_part(call: RequestContext, session_id: str, body: BatchPart)
 @api.route("GET", _MESSAGES, access=Scope.READ, returns=Page[Entry], errors=(404,))
 async def list_messages(call: RequestContext, session_id: str, query: EntryQuery) -> bytes:
     """Read the current branch, oldest first."""
-    _, page = await reading.read_entries(call.db, call.owner, session_id, query)
+    page = await reading.read_page_to_send(call.db, call.owner, session_id, query)
     has_more = b"false" if page.next_cursor is None else b"true"
     return b"".join(
         (
@@ -93,7 +94,7 @@ async def get_transcript(call: RequestContext, session_id: str, query: Transcrip
 
 
 @api.route("GET", _MESSAGE, access=Scope.READ, returns=Entry, errors=(404,))
-async def get_message(call: RequestContext, session_id: str, message_id: str) -> bytes:
+async def get_message(call: RequestContext, session_id: str, message_id: str, query: FilesQuery) -> bytes:
     """Get one entry, on any branch."""
     return await browsing.read_entry(call.db, call.owner, session_id, message_id)
 

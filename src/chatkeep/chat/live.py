@@ -13,6 +13,7 @@ from chatkeep.chat.reviewer import Reviewer
 from chatkeep.chat.settings import ChatSettings
 from chatkeep.chat.turn import Turn, Writer, replay
 from chatkeep.chat.watching import Watcher
+from chatkeep.history.files.uploads import check_quota
 from chatkeep.history.replies.turns import begin_turn
 from chatkeep.model.callers import Owner
 from chatkeep.storage import Database
@@ -47,6 +48,8 @@ class Live:
         with contextlib.ExitStack() as held:
             self._turns.take(owner)
             held.callback(self._turns.give_back, owner)
+            sizes = {id_: len(file) for draft in prompt.question.drafts for id_, file in (draft.files or {}).items()}
+            await check_quota(self._db, owner, sizes, self.settings.file_quota)
             slot = await begin_turn(self._db, owner, prompt.question, self.settings.max_turns, key, request)
             sharing.step_aside()
             turn = Turn(slot, parameters["model"])

@@ -1,10 +1,11 @@
 """Checking the messages that a caller sends for a turn."""
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from chatkeep.chat.settings import ChatSettings
 from chatkeep.formats import chat
-from chatkeep.formats.drafts import check_message_size, split_list, to_draft
+from chatkeep.formats.drafts import check_message_values, split_list, to_draft
 from chatkeep.formats.message import INSTRUCTION_ROLES
 from chatkeep.formats.registry import CHAT, decode
 from chatkeep.history.replies.turns import Question
@@ -35,7 +36,7 @@ def _parse(session: NewSession, messages: Raw, regenerate: bool, settings: ChatS
     prompt, tokens = Prompt(question, []), 0
     for index, item in enumerate(map(compact, split_list(messages, "messages"))):
         where = f"messages[{index}]"
-        check_message_size(item, where)
+        check_message_values(item, where)
         sent = chat.check(item, where)
         if sent.role not in (*INSTRUCTION_ROLES, "user", "tool") or sent.tool_calls or sent.function_call:
             raise InvalidRequest(
@@ -53,7 +54,7 @@ def _parse(session: NewSession, messages: Raw, regenerate: bool, settings: ChatS
         else:
             tokens += sum(counter.cost([one], CHAT) - counter.cost_of_media(one) for one in decode(draft.entry))
         if sent.role in INSTRUCTION_ROLES:
-            prompt.instructions.append(draft.entry)
+            prompt.instructions.append(replace(draft.entry, message=item))  # No file of it is stored.
         else:
             question.drafts.append(draft)
     if regenerate == bool(question.drafts):

@@ -27,6 +27,7 @@ class ChatSettings:
     auto_summaries: bool = False
     max_output_tokens: int = 4096
     output_cap_parameter: CapParameter | None = None
+    file_quota: int = 1024  # MiB for each user, past which a caller without `append` can add no file.
     max_turns: int = 8  # For each user, on all servers together.
     max_streams: int = 4096  # For each worker: this many event streams, and as many turns.
 
@@ -46,7 +47,7 @@ class ChatSettings:
             raise ConfigurationError("allowed_models is a list of names.")
         if self.output_cap_parameter not in (None, "max_tokens", "max_completion_tokens"):
             raise ConfigurationError("--output-cap-parameter is max_tokens or max_completion_tokens.")
-        for name in ("model_timeout", "context_tokens", "max_output_tokens", "max_turns", "max_streams"):
+        for name in ("model_timeout", "context_tokens", "max_output_tokens", "file_quota", "max_turns", "max_streams"):
             if not getattr(self, name) > 0:
                 raise ConfigurationError(f"--{name.replace('_', '-')} must be above 0.")
         if (self.auto_titles or self.auto_summaries) and not self.model:

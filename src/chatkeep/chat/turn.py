@@ -17,6 +17,7 @@ from chatkeep.chat.reasoning import ReasoningFilter
 from chatkeep.context.window import ContextRequest
 from chatkeep.formats.deltas import as_delta, hide_reasoning
 from chatkeep.formats.fields import object_at, text_at, without_none
+from chatkeep.history.files.inlining import inlined
 from chatkeep.history.messages.context import build_context
 from chatkeep.history.replies import turns
 from chatkeep.history.replies.turns import LEASE_SECONDS, Slot
@@ -163,10 +164,12 @@ class Writer:
             counter=provider.counter,
             instructions=self._prompt.instructions,
         )
-        context = await sharing.run(
-            lambda: build_context(self._db, slot.owner, slot.number, request, tip_id=slot.entry.parent_id)
-        )
-        await provider.stream(parameters, context.messages, self._reply, self._turn.accept, self._take)
+
+        async def read_prompt() -> list[Raw]:
+            context = await build_context(self._db, slot.owner, slot.number, request, tip_id=slot.entry.parent_id)
+            return [Raw(await inlined(self._db, slot.owner, bytes(message))) for message in context.messages]
+
+        await provider.stream(parameters, await sharing.run(read_prompt), self._reply, self._turn.accept, self._take)
 
     def _take(self, increment: Increment) -> None:
         if self._first_token_ms is None:

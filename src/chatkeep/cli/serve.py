@@ -84,6 +84,9 @@ def serve(
         CapParameter | None,
         _option("output-cap-parameter", "NAME", "max_tokens or max_completion_tokens; by default the provider's."),
     ] = None,
+    file_quota: Annotated[
+        int, _option("file-quota", "MIB", "A user's files, past which their browser token can add none.", min=1)
+    ] = Settings.file_quota,
     max_turns: Annotated[
         int, _option("max-turns", "N", "Turns that one user may have running, on all servers.", min=1)
     ] = Settings.max_turns,
@@ -144,6 +147,7 @@ def serve(
         auto_summaries=auto_summaries,
         max_output_tokens=max_output_tokens,
         output_cap_parameter=output_cap_parameter,
+        file_quota=file_quota,
         max_turns=max_turns,
     )
     # The port is taken first: if that fails, no store is made, and the next start still shows a first key.

@@ -16,6 +16,7 @@ from chatkeep.client.batches import send_batch
 from chatkeep.client.caller import Caller
 from chatkeep.client.connection import Connection
 from chatkeep.client.event_stream import AsyncEvents
+from chatkeep.client.files import AsyncFiles
 from chatkeep.client.local_context import context_counted_by
 from chatkeep.client.replying import AsyncReply
 from chatkeep.client.requests import encode_body
@@ -38,9 +39,15 @@ from chatkeep.context.costs import Counter, counter_for
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.entries import Format
 from chatkeep.model.errors import Conflict, InvalidRequest, SessionNotFound
+from chatkeep.model.files import FileMode
 from chatkeep.model.replies import DEFAULT_LEASE_SECONDS
 from chatkeep.model.search import DEFAULT_HITS
 from chatkeep.model.transfer import ExportFormat, Imported, ImportReport
+
+
+def _unless_inline(files: FileMode) -> FileMode | None:
+    """The default is left out, which keeps a query short enough for the server's cache."""
+    return None if files == "inline" else files
 
 
 class AsyncChat:
@@ -74,16 +81,30 @@ class AsyncChat:
         return await send_batch(self._caller, self._path, as_elements([new]), replace=replace)
 
     async def messages(
-        self, *, limit: int | None = None, latest: int | None = None, branches: Literal["current", "all"] = "current"
+        self,
+        *,
+        limit: int | None = None,
+        latest: int | None = None,
+        branches: Literal["current", "all"] = "current",
+        files: FileMode = "inline",
     ) -> list[Entry]:
         """The current branch, oldest first: all of it, its first `limit` entries, or its `latest` ones."""
-        return await self._read(messages.list_messages, {"branches": branches}, limit, latest)
+        return await self._read(
+            messages.list_messages, {"branches": branches, "files": _unless_inline(files)}, limit, latest
+        )
 
     async def transcript(
-        self, format: Format = "chat", *, limit: int | None = None, latest: int | None = None
+        self,
+        format: Format = "chat",
+        *,
+        limit: int | None = None,
+        latest: int | None = None,
+        files: FileMode = "inline",
     ) -> list[Any]:
         """The current branch as plain messages in one format, with nothing repaired."""
-        return await self._read(messages.get_transcript, {"format": format}, limit, latest)
+        return await self._read(
+            messages.get_transcript, {"format": format, "files": _unless_inline(files)}, limit, latest
+        )
 
     async def _read(self, handler: Handler, query: dict[str, Any], limit: int | None, latest: int | None) -> list[Any]:
         if latest is None:
@@ -93,9 +114,11 @@ class AsyncChat:
         pages = await self._caller.collect(handler, self._path, query, latest, "latest")
         return list(chain.from_iterable(reversed(pages)))
 
-    async def message(self, message_id: str) -> Entry:
+    async def message(self, message_id: str, *, files: FileMode = "inline") -> Entry:
         """One entry, on any branch."""
-        entry: Entry = await self._caller.ask(messages.get_message, {**self._path, "message_id": message_id})
+        entry: Entry = await self._caller.ask(
+            messages.get_message, {**self._path, "message_id": message_id}, query={"files": _unless_inline(files)}
+        )
         return entry
 
     async def replace_message(self, message_id: str, message: Message, *, format: Format = "chat") -> Entry:
@@ -167,9 +190,16 @@ class AsyncChat:
         stopped: str | None = answer["message_id"]
         return stopped
 
-    def events(self, *, after: int | None = None, last_event_id: str | None = None, follow: bool = True) -> AsyncEvents:
+    def events(
+        self,
+        *,
+        after: int | None = None,
+        last_event_id: str | None = None,
+        follow: bool = True,
+        files: FileMode = "inline",
+    ) -> AsyncEvents:
         """Follow new messages and reply chunks: from now, after a `seq`, or after an earlier event."""
-        query = {"after": after, "last_event_id": last_event_id, "follow": follow}
+        query = {"after": after, "last_event_id": last_event_id, "follow": follow, "files": _unless_inline(files)}
         request = self._caller.request(events.follow_session, self._path, query=query)
         return AsyncEvents(self._caller.connection, request, follow)
 
@@ -250,6 +280,10 @@ class AsyncUser:
 
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
+
+    @property
+    def files(self) -> AsyncFiles:
+        return AsyncFiles(self._caller)
 
     def __repr__(self) -> str:
         return f"<user {self._caller.user!r} of the app {self._caller.app!r}>"

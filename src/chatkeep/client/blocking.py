@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from chatkeep.client.asynchronous import AsyncChat, AsyncChatkeep, AsyncUser
 from chatkeep.client.connection import Connection
 from chatkeep.client.event_stream import AsyncEvents
+from chatkeep.client.files import AsyncFiles
 from chatkeep.client.replying import AsyncReply
 from chatkeep.client.types import Event
 from chatkeep.model.callers import DEFAULT_APP
@@ -116,6 +117,18 @@ class Chat(_Bridge):
     export = _blocking(AsyncChat.export)
 
 
+class Files(_Bridge):
+    """The files that one user uploaded, or that came inside their messages."""
+
+    upload = _blocking(AsyncFiles.upload)
+    all = _blocking(AsyncFiles.all)
+    info = _blocking(AsyncFiles.info)
+    read = _blocking(AsyncFiles.read)
+    download = _blocking(AsyncFiles.download)
+    link = _blocking(AsyncFiles.link)
+    delete = _blocking(AsyncFiles.delete)
+
+
 class User(_Bridge):
     """One user of one app. Nothing reached through it belongs to anyone else."""
 
@@ -128,6 +141,10 @@ class User(_Bridge):
     info = _blocking(AsyncUser.info)
     token = _blocking(AsyncUser.token)
     erase = _blocking(AsyncUser.erase)
+
+    @property
+    def files(self) -> Files:
+        return Files(self._inner.files, self.connection)
 
 
 class Chatkeep(_Bridge):

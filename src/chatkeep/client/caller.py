@@ -10,6 +10,7 @@ from chatkeep.client.connection import Connection
 from chatkeep.client.requests import Request, decode_answer, encode_query, text
 from chatkeep.model.callers import DEFAULT_APP
 from chatkeep.model.errors import InvalidRequest, WrongType
+from chatkeep.model.files import NewUpload
 from chatkeep.model.limits import PAGE_ITEMS
 from chatkeep.model.names import check_id, check_name
 
@@ -38,6 +39,7 @@ class Caller:
         idempotency_key: str | None = None,
         file: IO[bytes] | None = None,
         is_repeatable: bool = False,
+        upload: NewUpload | None = None,
     ) -> Request:
         for name, value in (path or {}).items():
             check_id(text(value, name), name)  # A URL cannot carry "" or "..", so the server would never see them.
@@ -47,7 +49,16 @@ class Caller:
             check_body_size(len(body))
         pairs = encode_query(query) if query else []
         return Request(
-            ENDPOINT_OF[handler], self.app, self.user, path or {}, pairs, body, idempotency_key, is_repeatable, file
+            ENDPOINT_OF[handler],
+            self.app,
+            self.user,
+            path or {},
+            pairs,
+            body,
+            idempotency_key,
+            is_repeatable,
+            file,
+            upload,
         )
 
     async def ask(self, handler: Handler, path: Mapping[str, str] | None = None, **parts: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from chatkeep.api.endpoints import AppRequestContext, RequestContext, Stream
+from chatkeep.api.file_content import answer_with_files
 from chatkeep.api.inputs import parse_body, parse_query
 from chatkeep.chat.live import Live
 from chatkeep.chat.settings import ChatSettings
@@ -56,7 +57,7 @@ class EmbeddedTransport:
     async def send(self, request: Request) -> bytes:
         answer = await self._handle(request)
         if isinstance(answer, Download):
-            return await request.save(answer.chunks)
+            return await request.save(answer.chunks) if request.file else b"".join([one async for one in answer.chunks])
         return answer if isinstance(answer, bytes) else msgspec.json.encode(answer)
 
     async def stream(self, request: Request) -> AsyncGenerator[bytes]:
@@ -85,8 +86,11 @@ class EmbeddedTransport:
         if endpoint.query_type is not None:
             arguments["query"] = parse_query(request.query, endpoint.query_type)
         if endpoint.body_type is not None:
-            arguments["body"] = await parse_body(request.body or b"{}", endpoint.body_type)
-        return await endpoint.handler(call, **arguments)
+            arguments["body"] = request.upload or await parse_body(request.body or b"{}", endpoint.body_type)
+        answer = await endpoint.handler(call, **arguments)
+        if isinstance(call, RequestContext) and not isinstance(answer, Stream):
+            return await answer_with_files(call, answer, arguments.get("query"))
+        return answer
 
     async def close(self) -> None:
         await self._live.close(0)

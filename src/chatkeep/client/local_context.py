@@ -1,5 +1,6 @@
 """Building a context in the caller's process, since a counter of theirs cannot be sent to a server."""
 
+import functools
 from collections.abc import Mapping
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from chatkeep.api import context, messages
 from chatkeep.api.inputs import parse_query
 from chatkeep.client.caller import Caller
+from chatkeep.client.files import find_named
 from chatkeep.client.requests import decode_answer, encode_query
 from chatkeep.client.types import Context
 from chatkeep.context.costs import Counter
@@ -27,6 +29,8 @@ async def context_counted_by(
 
     query = parse_query(encode_query(asked), ContextQuery)
     source = msgspec.json.decode(await caller.send(context.get_context_source, path), type=ContextSource)
-    fitted = await fit_context(source, read_page, ContextRequest.of(query, counter))
+    fitted = await fit_context(
+        source, read_page, functools.partial(find_named, caller), ContextRequest.of(query, counter)
+    )
     found: Context = decode_answer(msgspec.json.encode(fitted))
     return found

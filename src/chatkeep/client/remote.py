@@ -1,11 +1,12 @@
 """The transport for a Chatkeep server."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from urllib.parse import quote, urlencode
 
 import msgspec
-from aiohttp import ClientResponse
+from aiohttp import ClientResponse, FormData
 from yarl import URL
 
 from chatkeep import sse
@@ -13,7 +14,9 @@ from chatkeep.api.events import HEARTBEAT_SECONDS
 from chatkeep.api.inputs import parse_query
 from chatkeep.api.native import NativeError
 from chatkeep.client.requests import Request, Unreachable, error_from
+from chatkeep.model import limits
 from chatkeep.model.errors import ChatkeepError, ConfigurationError, LimitExceeded, Unavailable
+from chatkeep.model.files import NewUpload
 from chatkeep.outbound import BrokenExchange, Host, NotConnected
 
 _PROXY_TROUBLE = (429, 502, 503, 504)
@@ -73,8 +76,9 @@ class RemoteTransport:
     @contextlib.asynccontextmanager
     async def _exchange(self, host: Host, request: Request, silence_seconds: float) -> AsyncIterator[ClientResponse]:
         method, target, headers = request.endpoint.method, _target_of(request), _headers_of(request)
+        body = _form_of(request.upload) if request.upload else request.body
         try:
-            async with host.request(method, target, headers, request.body, silence_seconds) as response:
+            async with host.request(method, target, headers, body, silence_seconds) as response:
                 yield response
         except NotConnected as error:
             raise Unreachable(f"Cannot connect to {self._name}: {error}.", None, 0) from error
@@ -101,6 +105,17 @@ def _target_of(request: Request) -> str:
     if len(target) > _LONGEST_TARGET:
         raise LimitExceeded("The filters are too long for a URL. Use fewer or shorter ones.")
     return target
+
+
+def _form_of(upload: NewUpload) -> FormData:
+    async def chunks() -> AsyncIterator[bytes]:
+        upload.file.seek(0)  # Given the file itself, aiohttp would close it, and a retry needs it.
+        while chunk := await asyncio.to_thread(upload.file.read, limits.MIB):
+            yield chunk
+
+    form = FormData({"purpose": upload.purpose}, quote_fields=False)
+    form.add_field("file", chunks(), filename=upload.filename)
+    return form
 
 
 def _headers_of(request: Request) -> dict[str, str]:

@@ -14,6 +14,7 @@ from chatkeep.api.endpoints import Endpoint
 from chatkeep.api.native import NativeError
 from chatkeep.model import limits
 from chatkeep.model.errors import ChatkeepError, LimitExceeded, MalformedJSON, Unavailable, WrongType
+from chatkeep.model.files import NewUpload
 
 # `float` turns a number that is too large into infinity, where msgspec alone would refuse the whole page.
 decode_answer = msgspec.json.Decoder(float_hook=float).decode
@@ -29,6 +30,7 @@ class Request(Struct):
     idempotency_key: str | None
     is_repeatable: bool = False  # Sending it twice is harmless even without a key.
     file: IO[bytes] | None = None  # Takes a streamed answer.
+    upload: NewUpload | None = None  # In place of `body`.
 
     async def save(self, chunks: AsyncIterator[bytes]) -> bytes:
         assert self.file is not None

@@ -143,3 +143,20 @@ class Erasure(TypedDict):
     app: str
     user: str
     status: Literal["erased", "pending"]
+
+
+class FileInfo(TypedDict):
+    id: str
+    object: str
+    bytes: int
+    created_at: int
+    filename: str
+    purpose: str
+    status: str
+    expires_at: int | None
+    media_type: str
+
+
+class FileLink(TypedDict):
+    url: str
+    expires_at: int

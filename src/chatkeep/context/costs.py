@@ -8,7 +8,7 @@ from chatkeep.context.tokenizers import load_tokenizer
 from chatkeep.formats.chat import REASONING_FIELDS
 from chatkeep.formats.codec import Codec
 from chatkeep.formats.fields import Fields, as_text
-from chatkeep.formats.message import Media, Message, Part, Refusal, Text, ToolCall, ToolResult
+from chatkeep.formats.message import Media, Message, Part, Refusal, Text, ToolCall, ToolResult, media_in
 
 TextCounter = Callable[[str], int]
 MessageCounter = Callable[[Fields], int]
@@ -32,7 +32,7 @@ class Counter(NamedTuple):
 
     def cost_of_media(self, message: Message) -> int:
         """How much of the message's cost is a guess."""
-        return 0 if self.count_message else sum(map(_cost_of_media, _media_in(message.parts)))
+        return 0 if self.count_message else sum(map(_cost_of_media, media_in(message.parts)))
 
     def _cost_of(self, message: Message) -> int:
         parts = message.parts
@@ -64,18 +64,10 @@ def _texts_in(parts: list[Part]) -> Iterator[str]:
             yield as_text(part.stored)
 
 
-def _media_in(parts: list[Part]) -> Iterator[Media]:
-    for part in parts:
-        if type(part) is Media:
-            yield part
-        elif type(part) is ToolResult:
-            yield from _media_in(part.parts)
-
-
 def _cost_of_media(media: Media) -> int:
     if media.kind == "image":
         return _IMAGE_TOKENS
-    if media.data is None:
+    if (size := media.size) is None:
         return _UNKNOWN_FILE_TOKENS
     kind = "text" if media.likely_type.startswith("text/") else media.kind
-    return _LEAST_FILE_TOKENS + len(media.data) * 3 // 4 // _BYTES_PER_TOKEN[kind]
+    return _LEAST_FILE_TOKENS + size // _BYTES_PER_TOKEN[kind]

@@ -7,17 +7,19 @@ while it fits and then jumps. It follows from the messages' `seq` alone, and nee
 
 import operator
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from chatkeep.context.alternation import alternate, open_on_user, with_one_system_message
 from chatkeep.context.costs import ESTIMATE, Counter
+from chatkeep.context.named_files import NamedFile, attach_files
 from chatkeep.context.shortening import shorten
 from chatkeep.context.tool_pairs import Exchange, group_exchanges, render
 from chatkeep.formats.codec import Codec
 from chatkeep.formats.fields import to_raw
-from chatkeep.formats.message import INSTRUCTION_ROLES, Message, Text
-from chatkeep.formats.registry import CHAT, CODECS, decode, decode_all
+from chatkeep.formats.inline_files import read_marker
+from chatkeep.formats.message import INSTRUCTION_ROLES, Message, Text, media_in
+from chatkeep.formats.registry import CHAT, CODECS, decode_all
 from chatkeep.model import limits
 from chatkeep.model.context import Context, ContextQuery, ContextSource, Repair
 from chatkeep.model.entries import Entry
@@ -39,6 +41,7 @@ class ContextRequest(NamedTuple):
     alternates: bool = False
     counter: Counter = ESTIMATE
     instructions: Sequence[Entry] = ()  # System messages for this call alone.
+    files: Mapping[str, NamedFile | None] = {}  # By id, those that the messages name. None: there is no such file.
 
     @classmethod
     def of(cls, query: ContextQuery, counter: Counter = ESTIMATE) -> "ContextRequest":
@@ -66,16 +69,22 @@ def build_window(
         reserve += context.tokens - request.max_tokens
 
 
+def _size_of_stored_files(exchange: Exchange) -> int:
+    """In base64."""
+    found = [media for message in exchange.messages for media in media_in(message.parts)]
+    return sum((media.size or 0) * 4 // 3 for media in found if media.data and read_marker(media.data)) if found else 0
+
+
 class _Window:
     def __init__(
         self, source: ContextSource, request: ContextRequest, entries: list[Entry], is_whole: bool, reserve: int
     ) -> None:
         self._source, self._request, self._entries = source, request, entries
         self._covered_seq = source.summary.through_seq if source.summary else 0
-        opening = decode_all([*source.leading, *filter(None, [source.opening]), *request.instructions])
+        opening = self._decode([*source.leading, *filter(None, [source.opening]), *request.instructions])
         self._leading = group_exchanges((one for one in opening if one.role in INSTRUCTION_ROLES), request.codec)
         self._summary = self._summary_exchange(opening)
-        self._grouped = group_exchanges(filter(self._is_history, decode_all(entries)), request.codec)
+        self._grouped = group_exchanges(filter(self._is_history, self._decode(entries)), request.codec)
         loaded = self._grouped.exchanges
         # A summary that ends inside an exchange leaves the exchange whole.
         first = next((at for at, one in enumerate(loaded) if one.last_seq > self._covered_seq), len(loaded))
@@ -90,6 +99,12 @@ class _Window:
         self._repairs: list[Repair] = []
         self._discount = 0
         self._totals = self._fit()
+
+    def _decode(self, entries: list[Entry]) -> list[Message]:
+        messages = decode_all(entries)
+        if self._request.files:
+            attach_files(messages, self._request.files)
+        return messages
 
     def _is_history(self, message: Message) -> bool:
         opening = self._source.opening
@@ -108,7 +123,7 @@ class _Window:
         """For each exchange, the user message of its turn. The summary stands in for any but the newest."""
         task = None
         if not any(one.message.role == "user" for one in self._exchanges):
-            far = decode(self._source.task) if self._source.task else []
+            far = self._decode([self._source.task]) if self._source.task else []
             known = group_exchanges((one for one in far if one.role == "user"), self._request.codec).exchanges
             task = next((one for one in reversed(known + covered) if one.message.role == "user"), None)
         return [(task := one if one.message.role == "user" else task) for one in self._exchanges]
@@ -154,7 +169,7 @@ class _Window:
                     shorten(one, self._most_for_one, self._cost)
             tokens += self._cost(exchange)
             entries = {one.entry.seq: one.entry for one in exchange.messages if one.entry.seq not in weighed}
-            size += sum(len(entry.message) for entry in entries.values())
+            size += sum(len(entry.message) for entry in entries.values()) + _size_of_stored_files(exchange)
             weighed.update(entries)
             if at < newest and (tokens > room or size > limits.PAGE_BYTES):
                 break

@@ -3,6 +3,7 @@
 from typing import Any
 
 from chatkeep.formats.fields import Fields, as_text, object_at, objects_at, text_at
+from chatkeep.formats.inline_files import FILE_ID
 from chatkeep.formats.message import Media, MediaKind, Opaque, Part, Reasoning, Refusal, Text, ToolCall, ToolResult
 
 _TEXT = ("text", "input_text", "output_text")
@@ -103,6 +104,7 @@ def _read_media(part: Fields, kind: str) -> Media | None:
     media.detail = text_at(flat, "detail")
     if kind == "document":
         media.media_type = media.media_type or "application/pdf"
-    if "source" not in part:  # Anthropic's ids mean nothing to anyone else.
-        media.file_id = text_at(flat, "file_id")
+    file_id = text_at(flat, "file_id")
+    if "source" not in part or FILE_ID.fullmatch(file_id or ""):  # Anthropic's ids mean nothing to anyone else.
+        media.file_id = file_id
     return media if media.data or media.url or "file_id" in flat else None

@@ -1,14 +1,18 @@
 """Turning the `messages` of a request into checked entries that only lack their place in a session."""
 
+import contextlib
 from typing import Any
 
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from chatkeep.formats.fields import Fields, load, text_at
+from chatkeep.formats.inline_files import in_standard_spelling, may_hold_files, move_out, read_marker
+from chatkeep.formats.message import Message, Text, media_in
 from chatkeep.formats.registry import CODECS, decode, recognise
 from chatkeep.formats.traits import preview_of, role_of, text_of_entry
 from chatkeep.model import limits
+from chatkeep.model.checkpoints import Piece
 from chatkeep.model.entries import Entry, NewEntry, Replacement
 from chatkeep.model.errors import InvalidRequest, LimitExceeded, MissingField, TooLarge, WrongType
 from chatkeep.model.json_input import compact, compact_object, count_values, parse_value
@@ -31,6 +35,7 @@ class Draft(Struct):
     preview: str | None
     has_chosen_id: bool = False
     has_own_id: bool = False  # Its message carries the id, so a message with the same id is a later state of it.
+    files: dict[str, bytes] | None = None  # Those that moved out of its message, by id.
 
     @property
     def needs_converting(self) -> bool:
@@ -57,12 +62,40 @@ def to_draft(entry: Entry, where: str = "message", has_chosen_id: bool = False, 
     """Check the message, so that no view of it can fail later. `value` is the message, if the caller has loaded it."""
     CODECS[entry.format].check(entry.message, where)
     messages = decode(entry, value)
-    return Draft(entry, role_of(messages), preview_of(messages), has_chosen_id)
+    files = None
+    if any(type(part) is not Text for message in messages for part in message.parts):
+        entry, files = without_files(entry, messages)
+        messages = decode(entry) if files else messages
+    check_message_size(entry.message, where)
+    return Draft(entry, role_of(messages), preview_of(messages), has_chosen_id, files=files)
+
+
+def without_files(entry: Entry, messages: list[Message]) -> tuple[Entry, dict[str, bytes]]:
+    """The entry with markers in place of its inline files, and those files by id. `messages` are the entry's."""
+    inline = [media.data for message in messages for media in media_in(message.parts) if media.data]
+    if all(map(read_marker, inline)):
+        return entry, {}
+    message, files = move_out(bytes(entry.message), inline)
+    return msgspec.structs.replace(entry, message=Raw(message)), files
+
+
+def piece_without_files(piece: Piece, where: str) -> dict[str, bytes]:
+    """Change the piece, and return its files. A graph may keep anything in its list, so it need be no message."""
+    files: dict[str, bytes] = {}
+    if piece.format == "chat" or piece.format == "langchain":
+        check_message_values(piece.message, where)
+        if may_hold_files(piece.message):
+            with contextlib.suppress(InvalidRequest):
+                draft = to_draft(Entry("", 0, None, "", message=piece.message, format=piece.format))
+                piece.message, files = draft.entry.message, draft.files or {}
+    if piece.format != "blob":
+        check_message_size(piece.message, where)
+    return files
 
 
 def parse_replacement(new: Replacement, entry_id: str) -> Draft:
     message = compact_object(new.message, "message")
-    check_message_size(message, "message")
+    check_message_values(message, "message")
     return _recognised(Entry(entry_id, 0, None, "", message=message, format=new.format), "message", True)
 
 
@@ -78,20 +111,21 @@ def is_converted_copy(sent: Entry, stored: Entry) -> bool:
 
 
 def is_same_message(first: Raw, second: Raw) -> bool:
-    """Equal as JSON values: a retry may order keys or escape characters differently."""
+    """Equal as JSON values: a retry may order keys or escape characters differently, and format 1 kept files inline."""
     return first == second or _canonical(first) == _canonical(second)
 
 
 def _canonical(message: Raw) -> bytes:
     try:
-        return msgspec.json.encode(msgspec.json.decode(message), order="sorted")
+        ordered = msgspec.json.encode(msgspec.json.decode(message), order="sorted")
     except msgspec.ValidationError:  # A number too large for Python is still valid JSON.
         return bytes(message)
+    return in_standard_spelling(move_out(ordered, None)[0])
 
 
 def _parse_draft(item: Raw, where: str) -> Draft:
     item = compact(item)
-    check_message_size(item, where)
+    check_message_values(item, where)
     shape = parse_value(item, _Shape, where)
     if shape.message is UNSET or shape.role is not UNSET:
         return _recognised(Entry(new_id("msg"), 0, None, "", message=item), where, False)
@@ -125,6 +159,10 @@ def check_message_size(message: Raw, where: str) -> None:
     if len(message) > limits.MESSAGE_BYTES:
         limit = f"{limits.MESSAGE_BYTES // limits.MIB} MiB"
         raise TooLarge(f"{where} has {len(message)} bytes; the limit for a message is {limit}.", where)
+
+
+def check_message_values(message: Raw, where: str) -> None:
+    """Call before it is parsed."""
     most = limits.MESSAGE_VALUES
     if len(message) > most and count_values(bytes(message), most) > most:
         raise LimitExceeded(f"{where} has too many JSON values; the limit is {most} for a message.", where)

@@ -7,7 +7,16 @@ from typing import Literal
 import msgspec
 from msgspec import UNSET, Raw, Struct
 
-from chatkeep.formats.drafts import Draft, check_fields, check_message_size, is_same_message, optional_object, to_draft
+from chatkeep.formats.drafts import (
+    Draft,
+    check_fields,
+    check_message_size,
+    check_message_values,
+    is_same_message,
+    optional_object,
+    piece_without_files,
+    to_draft,
+)
 from chatkeep.formats.message import Reasoning
 from chatkeep.formats.registry import decode
 from chatkeep.model.entries import Entry
@@ -33,6 +42,7 @@ class CheckedSession(Struct):
     summary_time: str | None
     size: int
     wholes: dict[str, str]  # For an entry's id, its `part_of`.
+    piece_files: dict[str, bytes]
 
 
 def check_session(raw: Raw) -> CheckedSession:
@@ -55,9 +65,10 @@ def check_session(raw: Raw) -> CheckedSession:
         raise InvalidRequest("Two entries have the same id.")
     if given.summary:
         check_message_size(Raw(given.summary.content.encode()), "summary.content")
+    piece_files: dict[str, bytes] = {}
     for index, piece in enumerate(given.pieces):
-        if piece.content is not UNSET and piece.content.format != "blob":
-            check_message_size(piece.content.message, f"pieces[{index}]")
+        if piece.content is not UNSET:
+            piece_files |= piece_without_files(piece.content, f"pieces[{index}]")
     return CheckedSession(
         given,
         labels,
@@ -68,6 +79,7 @@ def check_session(raw: Raw) -> CheckedSession:
         _stamp(given.summary.created_at if given.summary else None, "summary.created_at"),
         len(raw),
         wholes,
+        piece_files,
     )
 
 
@@ -107,7 +119,7 @@ def _check_entry(entry: ImportedEntry, where: str) -> Draft:
     check_fields(entry, where)
     if isinstance(entry.parent_id, str):
         check_id(entry.parent_id, f"{where}.parent_id")
-    check_message_size(entry.message, where)
+    check_message_values(entry.message, where)
     entry.response_metadata = optional_object(entry.response_metadata, f"{where}.response_metadata")
     entry.custom_data = optional_object(entry.custom_data, f"{where}.custom_data")
     if entry.status == "streaming":  # Nothing will finish a copy.

@@ -14,7 +14,7 @@ from msgspec import Raw
 
 from chatkeep.formats import chat, responses
 from chatkeep.formats.conversion import adapt
-from chatkeep.formats.drafts import Draft, check_message_size, split_list, to_draft
+from chatkeep.formats.drafts import Draft, check_message_values, split_list, to_draft
 from chatkeep.formats.fields import Fields, load, text_at, to_raw
 from chatkeep.formats.message import Media, Message, Opaque, Part, Refusal, Text
 from chatkeep.formats.pairing import paired
@@ -142,7 +142,7 @@ def without_item(entry: Entry, slot: int) -> Raw:
 
 def _parse_item(item: Raw, where: str) -> Draft:
     item = compact_object(item, where)
-    check_message_size(item, where)
+    check_message_values(item, where)
     value = load(item)
     draft = to_draft(Entry("", 0, None, "", message=item, format="responses"), where, value=value)
     own_id = text_at(value, "id") or ""

@@ -7,13 +7,16 @@ A part keeps the JSON that it was read from in `stored`, with whatever its provi
 import mimetypes
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Literal, Self
 
 import msgspec
 from msgspec import Raw, Struct
 
 from chatkeep.formats.fields import Fields, as_text, load
+from chatkeep.formats.inline_files import marker_for, read_marker
 from chatkeep.model.entries import Entry, Format
+from chatkeep.model.files import FILES_PATH
 
 Role = Literal["system", "developer", "user", "assistant", "tool", "custom"]
 MediaKind = Literal["image", "audio", "video", "file"]
@@ -57,9 +60,9 @@ class Media(Struct, gc=False):
     kind: MediaKind
     stored: Fields | None = None
     media_type: str | None = None
-    data: str | None = None  # Base64, in the standard alphabet.
+    data: str | None = None  # Base64, in the standard alphabet, or the marker of a stored file.
     url: str | None = None
-    file_id: str | None = None  # OpenAI's.
+    file_id: str | None = None  # OpenAI's, or ours.
     filename: str | None = None
     detail: str | None = None
 
@@ -77,12 +80,22 @@ class Media(Struct, gc=False):
         """Either `data` or `url` may be a data URL. Without `kind`, the media type tells it."""
         if start := _DATA_URL_START.match(source := data or url or ""):
             media_type, data, url = start[1] or media_type, source[start.end() :], None
-        if data and ("-" in data or "_" in data):
+        if data and (stored_file := read_marker(data)):
+            data = marker_for(*stored_file)
+        elif data and data.startswith(FILES_PATH + "/file-"):  # As `files=links` gave it.
+            data, url = None, data
+        elif data and ("-" in data or "_" in data):
             data = data.replace("-", "+").replace("_", "/")
         if not media_type and (name := filename or url):
             media_type = mimetypes.guess_type(name[:_LONGEST_URL_PATH].partition("?")[0].rpartition("/")[2])[0]
         kind = kind or _MEDIA_KINDS.get((media_type or "").partition("/")[0], "file")
         return cls(kind, stored, media_type, data or None, url or None, None, filename)
+
+    @property
+    def size(self) -> int | None:
+        if self.data is None:
+            return None
+        return stored_file[1] if (stored_file := read_marker(self.data)) else len(self.data) * 3 // 4
 
     @property
     def likely_type(self) -> str:
@@ -192,6 +205,14 @@ def text_of(parts: list[Part]) -> str:
         for part in parts
         if isinstance(part, Text | Refusal) or (type(part) is ToolResult and part.kind != "hosted")
     )
+
+
+def media_in(parts: list[Part]) -> Iterator[Media]:
+    for part in parts:
+        if type(part) is Media:
+            yield part
+        elif type(part) is ToolResult:
+            yield from media_in(part.parts)
 
 
 def lone_text(parts: list[Part]) -> str | None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from chatkeep.formats.codec import Codec
 from chatkeep.formats.content_parts import hosted_result
 from chatkeep.formats.fields import Fields, as_text, check_count, object_at, objects_at, text_at, without_none
+from chatkeep.formats.inline_files import FILE_ID
 from chatkeep.formats.message import (
     INSTRUCTION_ROLES,
     Media,
@@ -96,6 +97,8 @@ def _read_item(item: Any) -> Part:
 
 def _read_media(item: Fields) -> Media | None:
     kind, data, url = text_at(item, "kind") or "", text_at(item, "data"), text_at(item, "url")
+    if kind == "uploaded-file" and FILE_ID.fullmatch(file_id := text_at(item, "file_id") or ""):
+        return Media("file", item, file_id=file_id)
     if not (data if kind == "binary" else url and kind in _URL_KINDS):
         return None
     name = text_at(item, "identifier") or ""  # A hash, unless the caller chose it.

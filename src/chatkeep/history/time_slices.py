@@ -12,6 +12,7 @@ _SLICE_SECONDS = 0.0005
 _BACKGROUND_SLICE_SECONDS = 0.001
 _BUSY_CPU_SECONDS = 0.0004
 _BUSY_PAUSE_SECONDS = 0.03
+_WRITE_PAUSE_SECONDS = 0.002
 
 
 class Pace:
@@ -35,6 +36,12 @@ async def give_way() -> None:
     await asyncio.sleep(0)
     if time.monotonic() - began < _SLICE_SECONDS:
         await asyncio.sleep(0)
+
+
+async def let_others_write() -> None:
+    """Other processes poll for SQLite's lock, and would miss it between batches that ran back to back."""
+    await sharing.pause()
+    await asyncio.sleep(_WRITE_PAUSE_SECONDS)
 
 
 async def _pause_if_busy() -> None:

@@ -8,6 +8,7 @@ import msgspec
 
 from chatkeep.formats.drafts import to_draft
 from chatkeep.history.checkpoints.rows import scan, unpack_state, unpack_writes
+from chatkeep.history.files.checking import check_contents, check_uses
 from chatkeep.history.search.checking import check_coverage, check_segments
 from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow
 from chatkeep.history.sessions.summaries import find_summary
@@ -31,6 +32,10 @@ async def find_problems(db: Database) -> AsyncIterator[str]:
         tx.expect_long_work()
         async for problem in _find_strays(tx):
             yield problem
+        async for problem in check_uses(tx):
+            yield problem
+    async for problem in check_contents(db):
+        yield problem
     async for problem in check_segments(db):
         yield problem
     after = 0

@@ -6,8 +6,7 @@ import logging
 from chatkeep.history.search.indexer import index_backlog, next_owner_with_work, rebuild_segments
 from chatkeep.history.search.invalidation import TITLE_IN_BACKLOG
 from chatkeep.history.search.segments import KEY_ROWS_PER_SEGMENT, delete_segment
-from chatkeep.history.sessions.deletion import let_others_write
-from chatkeep.history.time_slices import Pace
+from chatkeep.history.time_slices import Pace, let_others_write
 from chatkeep.model.errors import Unavailable
 from chatkeep.storage import Database, Transaction
 

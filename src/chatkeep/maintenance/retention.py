@@ -6,8 +6,9 @@ import logging
 from datetime import timedelta
 from typing import NamedTuple
 
-from chatkeep.history.sessions.deletion import Purge, drop_session, finish_purge, let_others_write
+from chatkeep.history.sessions.deletion import Purge, drop_session, finish_purge
 from chatkeep.history.sessions.rows import ROW_COLUMNS, WRITE_TIME_SLACK, SessionRow
+from chatkeep.history.time_slices import let_others_write
 from chatkeep.model import times
 from chatkeep.storage import Database, Transaction
 

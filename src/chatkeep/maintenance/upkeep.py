@@ -10,11 +10,13 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from chatkeep.history.accounts.erasure import finish_erasure, unfinished_erasures
+from chatkeep.history.files.removal import expire_uploads, remove_unused_files
 from chatkeep.history.idempotency import KEY_LIFETIME
 from chatkeep.history.messages.batches import BATCH_LIFETIME
 from chatkeep.history.replies.streaming import end_lapsed_replies
 from chatkeep.history.search.invalidation import drop_deleted_terms
-from chatkeep.history.sessions.deletion import finish_purge, let_others_write, unfinished_purges
+from chatkeep.history.sessions.deletion import finish_purge, unfinished_purges
+from chatkeep.history.time_slices import let_others_write
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.maintenance.retention import Retention, remove_idle_sessions
 from chatkeep.maintenance.upgrading import refresh_stale_sessions
@@ -69,11 +71,12 @@ async def run_upkeep(db: Database, retention: Retention | None = None) -> None:
 
 
 async def tidy(db: Database) -> None:
-    """Finish the deletes that a crash cut short, and drop expired retry records, tokens and parts of batches."""
+    """Finish the deletes that a crash cut short, and drop expired retry records, tokens, batches and uploads."""
     for purge in await unfinished_purges(db):
         await finish_purge(db, purge)
     for owner_id in await unfinished_erasures(db):
         await finish_erasure(db, owner_id)
+    await expire_uploads(db)
     expired = times.from_now(-KEY_LIFETIME)
     await _delete_all(db, "retries", "owner, key_hash", "created_at < $1", expired)
     # Tokens stay for a day past their expiry, so that their holders are told why they are refused.
@@ -82,8 +85,9 @@ async def tidy(db: Database) -> None:
 
 
 async def scrub(db: Database) -> bool:
-    """Remove what is left of deleted text. False: a reader is in the way."""
+    """Remove what is left of deleted text and files. False: a reader is in the way."""
     with contextlib.suppress(DiskFull):  # Emptying the log may be what makes room.
+        await remove_unused_files(db)
         await drop_deleted_terms(db)
     return await db.scrub()
 

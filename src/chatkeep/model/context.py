@@ -6,6 +6,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from chatkeep.model import limits
 from chatkeep.model.entries import Entry, Format, RawMessage
+from chatkeep.model.files import FileMode
 from chatkeep.model.names import Id, check_id
 from chatkeep.model.times import Stamp
 
@@ -44,6 +45,7 @@ class ContextQuery(Struct, forbid_unknown_fields=True):
     max_tokens: Annotated[int, Meta(ge=1, le=limits.LARGEST_INTEGER, description="The budget for the messages.")]
     format: Format = "chat"
     alternate: Annotated[bool, Meta(description="Make roles alternate, after one system message.")] = False
+    files: FileMode = "inline"
 
 
 class NewSummary(Struct, forbid_unknown_fields=True):

@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest, MissingField
+from chatkeep.model.files import FileMode
 from chatkeep.model.json_input import RawObject
 from chatkeep.model.names import Id, Metadata, check_ids
 from chatkeep.model.pages import CursorText, PageSize
@@ -123,6 +124,7 @@ class TranscriptQuery(Struct, forbid_unknown_fields=True):
     limit: PageSize | None = None
     latest: Latest | None = None
     cursor: CursorText | None = None
+    files: FileMode = "inline"
 
 
 class EntryQuery(Struct, forbid_unknown_fields=True):
@@ -130,6 +132,7 @@ class EntryQuery(Struct, forbid_unknown_fields=True):
     latest: Latest | None = None
     branches: Annotated[Literal["current", "all"], Meta(description="`all` gives the whole tree.")] = "current"
     cursor: CursorText | None = None
+    files: FileMode = "inline"
 
 
 class EntryPage(Struct):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from chatkeep.model import limits
+from chatkeep.model.files import FileMode
 from chatkeep.model.names import Id, Metadata, check_ids, check_metadata
 
 # A `delta` of a Chat Completions stream.
@@ -75,3 +76,4 @@ class EventQuery(Struct, forbid_unknown_fields=True):
     ) = None
     last_event_id: Annotated[str | None, Meta(description="Used if there is no `Last-Event-ID` header.")] = None
     follow: Annotated[bool, Meta(description="With `false`, the stream ends once it has caught up.")] = True
+    files: FileMode = "inline"

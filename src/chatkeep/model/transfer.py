@@ -1,6 +1,6 @@
 """Sessions on their way in or out: the form that every source is turned into, and what became of each."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Annotated, ClassVar, Literal, NamedTuple, TypedDict
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
@@ -151,5 +151,7 @@ class Download(NamedTuple):
     """An answer that is sent as it is read."""
 
     media_type: str
-    file_name: str
+    file_name: str | None
     chunks: AsyncIterator[bytes]
+    headers: Mapping[str, str] = {}
+    status: int | None = None  # By default the route's.

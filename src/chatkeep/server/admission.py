@@ -13,7 +13,7 @@ from chatkeep import sharing
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
 from chatkeep.model.errors import BadRequest
-from chatkeep.server.http.requests import Headers, read_body
+from chatkeep.server.http.requests import Body, Headers, read_body
 from chatkeep.server.service import Service
 from chatkeep.sharing.accounts import Account
 from chatkeep.sharing.work import CURRENT, Work
@@ -71,6 +71,11 @@ class Admission:
 
     def read_body(self, headers: Headers) -> Awaitable[bytes]:
         return read_body(headers, self._receive, self._service.settings.client_timeout, self._hold_body)
+
+    async def stream_body(self) -> Body:
+        """For one that goes to the disk, and so takes no memory."""
+        await self._hold_body(0)
+        return Body(self._receive, self._service.settings.client_timeout)
 
     async def run(self, handle: Callable[[], Awaitable[Response]], *, only_reads: bool) -> Response:
         """A read ends when its caller has gone."""

@@ -11,7 +11,16 @@ from starlette.responses import Response
 from starlette.types import Receive, Send
 from starlette.types import Scope as AsgiScope
 
-from chatkeep.api.endpoints import Access, Api, AppRequestContext, Endpoint, RequestContext, Stream
+from chatkeep.api.endpoints import (
+    Access,
+    Api,
+    AppRequestContext,
+    Endpoint,
+    PublicRequestContext,
+    RequestContext,
+    Stream,
+)
+from chatkeep.api.file_content import answer_with_files
 from chatkeep.api.inputs import parse_body, parse_query
 from chatkeep.model.errors import (
     ChatkeepError,
@@ -21,12 +30,14 @@ from chatkeep.model.errors import (
     Unauthenticated,
     Unavailable,
 )
+from chatkeep.model.files import NewUpload
 from chatkeep.model.transfer import Download
 from chatkeep.server.admission import Admission
 from chatkeep.server.auth import delegation
 from chatkeep.server.http.requests import Headers, decode_path_value
 from chatkeep.server.http.responses import download_response, json_response
 from chatkeep.server.http.streams import StreamResponse
+from chatkeep.server.http.uploads import read_upload
 from chatkeep.server.routes import api_of_path
 from chatkeep.server.service import Service
 from chatkeep.server.telemetry import describe_failure, log
@@ -86,18 +97,28 @@ class Dispatcher:
             is_short = len(query) <= _SHORT_QUERY_BYTES and b"q=" not in query  # What was searched for is not kept.
             parse = _parse_short_query if is_short else _parse_query
             arguments["query"] = parse(query, endpoint.query_type).__copy__()
-        body = b"" if endpoint.body_type is None else await admission.read_body(headers)
+        body = None if endpoint.body_type in (None, NewUpload) else await admission.read_body(headers)
 
         async def handle() -> Response:
-            if endpoint.body_type is not None:
+            if body is not None:
                 document = b"{}" if not body and endpoint.body_is_optional else body
                 arguments["body"] = await parse_body(document, endpoint.body_type)
-            return _as_response(await endpoint.handler(call, **arguments), endpoint)
+            answer = await endpoint.handler(call, **arguments)
+            if isinstance(call, RequestContext) and not isinstance(answer, (Stream, Response)):
+                answer = await answer_with_files(call, answer, arguments.get("query"))
+            return _as_response(answer, endpoint)
 
+        if endpoint.body_type is NewUpload:
+            async with read_upload(headers, await admission.stream_body()) as arguments["body"]:
+                return await admission.run(handle, only_reads=False)
         return await admission.run(handle, only_reads=endpoint.only_reads)
 
-    async def _authorize(self, endpoint: Endpoint, headers: Headers) -> RequestContext | AppRequestContext | Service:
+    async def _authorize(
+        self, endpoint: Endpoint, headers: Headers
+    ) -> RequestContext | AppRequestContext | PublicRequestContext | Service:
         access = endpoint.access
+        if access is Access.SIGNED:
+            return PublicRequestContext((await self._service.store()).db, headers.first)
         credential = delegation.bearer_credential(headers)
         db, credentials, _, live = await self._service.store()
         grant = await credentials.verify(credential)
@@ -147,7 +168,7 @@ _parse_short_query = functools.lru_cache(maxsize=256)(_parse_query)
 
 def _as_response(answer: object, endpoint: Endpoint) -> Response:
     if isinstance(answer, Download):
-        return download_response(answer)
+        return download_response(answer, endpoint.status)
     if isinstance(answer, Stream):
         return StreamResponse(answer)
     return answer if isinstance(answer, Response) else json_response(answer, endpoint.status)

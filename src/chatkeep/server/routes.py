@@ -4,7 +4,7 @@ import functools
 
 from starlette.responses import HTMLResponse, Response
 
-from chatkeep.api import checkpoints, completions, conversations
+from chatkeep.api import checkpoints, completions, conversations, files
 from chatkeep.api.endpoints import Access, Api, Endpoint
 from chatkeep.server import health
 from chatkeep.server.dialects import agent, chat_history, chat_sessions, thread_history  # noqa: F401
@@ -22,6 +22,7 @@ APIS = (
     thread_history.api,
     chat_sessions.api,
     conversations.api,
+    files.api,
     completions.api,
     health.api,
 )

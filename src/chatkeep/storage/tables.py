@@ -32,6 +32,9 @@ TABLES = (
             ("checkpoint_writes", ("session", "namespace", "checkpoint_id", "task_id")),
         )
     ),
+    Table("files", ("number",), has_serial_key=True),
+    Table("file_chunks", ("file", "part")),
+    Table("file_uses", ("session", "message_id", "file"), is_part_of_session=True, only_with="has_files"),
     Table("search_segments", ("id",), has_serial_key=True),
     Table("search_keys", ("id",)),
     Table("search_pages", ("segment", "last_term")),

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
+from chatkeep.history.files.inlining import all_with_files
 from chatkeep.history.sessions.exporting import number_of, session_numbers
 from chatkeep.history.time_slices import Pace
 from chatkeep.model import limits
@@ -60,4 +61,4 @@ async def export(db: Database, owner: Owner, session_id: str | None, format_name
                 del ready[start:]
         yield bytes(ready + chosen.closing(sessions))
 
-    return Download(chosen.media_type, chosen.file_name, chunks())
+    return Download(chosen.media_type, chosen.file_name, all_with_files(db, owner, chunks()))

@@ -4,10 +4,12 @@ import asyncio
 import functools
 
 from chatkeep.history.accounts.keys import remove_user_keys
+from chatkeep.history.files.removal import remove_owners_files
 from chatkeep.history.idempotency import claim_erasure
 from chatkeep.history.search.segments import delete_segment
-from chatkeep.history.sessions.deletion import drop_session, finish_purge, let_others_write, unfinished_purges
+from chatkeep.history.sessions.deletion import drop_session, finish_purge, unfinished_purges
 from chatkeep.history.sessions.rows import LONG_WORK_BYTES, ROW_COLUMNS, SessionRow
+from chatkeep.history.time_slices import let_others_write
 from chatkeep.model.callers import Owner
 from chatkeep.storage import Database, Transaction
 
@@ -47,6 +49,7 @@ async def finish_erasure(db: Database, owner_id: int) -> None:
     for purge in await unfinished_purges(db):
         if purge.owner == owner_id:
             await finish_purge(db, purge)
+    await remove_owners_files(db, owner_id)
     for (segment,) in await db.fetch("SELECT id FROM search_segments WHERE owner = $1", owner_id):
         await db.write(functools.partial(delete_segment, owner_id=owner_id, segment=segment))
         await let_others_write()

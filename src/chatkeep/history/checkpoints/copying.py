@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from chatkeep.history.checkpoints.rows import find_thread, save_thread
+from chatkeep.history.files.uses import copy_uses
 from chatkeep.history.replies.chunks import settle_copied_reply
 from chatkeep.history.sessions.lifecycle import insert_session, make_session_once
 from chatkeep.history.sessions.rows import SessionRow, save_columns
@@ -48,6 +49,7 @@ async def copy_thread(
             preview_position=source.preview_position and source.preview_position + shift,
         )
         await inherit_title(tx, source, copy)
+        await copy_uses(tx, source, copy)
         if source.is_stale:
             await save_columns(tx, copy, ("is_stale",), (True,))
         await settle_copied_reply(tx, source, copy)

@@ -3,7 +3,7 @@
 Only what is newer than the thread is added, so what was pruned here stays pruned.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
@@ -12,6 +12,7 @@ from msgspec import UNSET
 
 from chatkeep.history.checkpoints.message_versions import digest_of
 from chatkeep.history.checkpoints.rows import Thread, pack_state, pack_writes, save_thread
+from chatkeep.history.files.uses import add_uses
 from chatkeep.history.messages.tree import last_living, prepare_to_walk, select_by_id
 from chatkeep.model.checkpoints import FIRST_OTHER_NUMBER, ArchivedCheckpoint, ArchivedPiece, Piece, numbers_in
 from chatkeep.model.entries import decode_entry
@@ -25,7 +26,11 @@ class StateDiffers(Exception):
 
 
 async def import_state(
-    tx: Transaction, thread: Thread, pieces: Sequence[ArchivedPiece], checkpoints: Sequence[ArchivedCheckpoint]
+    tx: Transaction,
+    thread: Thread,
+    pieces: Sequence[ArchivedPiece],
+    checkpoints: Sequence[ArchivedCheckpoint],
+    files: Mapping[str, bytes],
 ) -> bool:
     """Return whether anything was new."""
     prepare_to_walk(tx, thread.session)
@@ -48,6 +53,7 @@ async def import_state(
         "VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
         piece_rows,
     )
+    await add_uses(tx, thread.session, [(row[3], row[-1]) for row in piece_rows if row[-1]], files, is_private=True)
     await tx.execute_many(
         "INSERT INTO checkpoints (owner, session, namespace, id, parent_id, run_id, tip_seq, is_hidden, state) "
         "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",

@@ -8,14 +8,14 @@ A deleted tool result's has a stand-in for its JSON. Both kinds have an empty di
 import contextlib
 import hashlib
 from bisect import bisect_left, bisect_right
-from collections.abc import AsyncGenerator, Collection, Iterable, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterable, Mapping, Sequence
 from itertools import accumulate
 
 import msgspec
 from msgspec import Raw
 
-from chatkeep.formats.drafts import check_message_size
 from chatkeep.history.checkpoints.rows import Thread, scan, unpack_state, unpack_writes
+from chatkeep.history.files.uses import add_uses
 from chatkeep.history.messages.tree import select_by_id
 from chatkeep.history.sessions.rows import SessionRow
 from chatkeep.model import limits
@@ -59,7 +59,9 @@ _IF_BODIES_ARE_SMALL = (
 )
 
 
-async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece]) -> list[int]:
+async def store_pieces(
+    tx: Transaction, thread: Thread, new: Sequence[NewPiece], files: Mapping[str, bytes]
+) -> list[int]:
     """Return their numbers, giving new ones only to those that the thread lacks. The caller saves `thread`."""
     if not new:
         return []
@@ -76,9 +78,7 @@ async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece])
         deleted_ids = {id_ for id_, role in await select_by_id(tx, session, "id, role", ids) if role is None}
     rows: list[Row] = []
     answer = []
-    for index, piece in enumerate(new):
-        if piece.format != "blob":
-            check_message_size(piece.message, f"pieces[{index}]")
+    for piece in new:
         # A run that still has a deleted message in memory must not write it back.
         is_deleted = piece.id in deleted_ids and not piece.is_anonymous
         body = None if is_deleted else msgspec.json.encode(Piece(compact(piece.message), piece.format))
@@ -93,6 +93,7 @@ async def store_pieces(tx: Transaction, thread: Thread, new: Sequence[NewPiece])
             "VALUES ($1, $2, $3, $4, $5, $6, $7)",
             rows,
         )
+        await add_uses(tx, session, [(row[3], row[-1]) for row in rows if row[-1]], files, is_private=True)
     return answer
 
 

@@ -22,6 +22,7 @@ from chatkeep.history.checkpoints.rows import (
     unpack_writes,
     values_in,
 )
+from chatkeep.history.files.uses import drop_ended_uses
 from chatkeep.history.idempotency import change_once
 from chatkeep.history.sessions.rows import SessionRow, note_write
 from chatkeep.model.callers import Owner
@@ -155,5 +156,6 @@ async def _sweep_pieces(tx: Transaction, thread: Thread) -> None:
     loose = await tx.fetch(f"SELECT position FROM pieces WHERE {_OF_THREAD} AND held_by IS NULL", *thread.key)
     if unused := [origin + number for number in await unused_among(tx, thread, (row[0] - origin for row in loose))]:
         await tx.apply("DELETE FROM pieces WHERE owner = $1 AND position = ANY($2)", thread.session.owner, unused)
+        await drop_ended_uses(tx, thread.session)
         thread.sweeps += 1
         await save_thread(tx, thread, with_branch=False)

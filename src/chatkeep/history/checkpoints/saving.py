@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from chatkeep.formats.drafts import piece_without_files
 from chatkeep.history.checkpoints.message_versions import renumber, store_pieces
 from chatkeep.history.checkpoints.rows import (
     IN_NAMESPACE,
@@ -17,34 +18,47 @@ from chatkeep.history.checkpoints.rows import (
 from chatkeep.history.checkpoints.transcript_sync import Parent, sync_transcript
 from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.sessions.lifecycle import lock_or_create_session
-from chatkeep.history.sessions.rows import branch_of, note_write
+from chatkeep.history.sessions.rows import LONG_WORK_BYTES, branch_of, note_write
 from chatkeep.model.callers import Owner
 from chatkeep.model.checkpoints import CheckpointUpdate, Epoch, NewCheckpoint, Numbered, State, Write
 from chatkeep.model.errors import Gone, SessionNotFound, StalePieces
 from chatkeep.model.sessions import NewSession
+from chatkeep.sharing import in_thread
 from chatkeep.storage import Database, Row, Transaction
 
 
 async def save_update(db: Database, owner: Owner, session_id: str, update: CheckpointUpdate) -> Numbered:
+    is_long = sum(len(piece.message) for piece in update.pieces) > LONG_WORK_BYTES // 4
+    files = await in_thread(_move_files_out, update) if is_long else _move_files_out(update)
+
     async def perform(tx: Transaction) -> tuple[Numbered, Receipt]:
-        numbered = await _save(tx, owner, session_id, update)
+        numbered = await _save(tx, owner, session_id, update, files)
         return numbered, [numbered.epoch.session]
 
     async def follow_first(tx: Transaction, receipt: Receipt) -> Numbered:
-        return await _save(tx, owner, session_id, replace(update, epoch=Epoch(receipt[0], None)))
+        return await _save(tx, owner, session_id, replace(update, epoch=Epoch(receipt[0], None)), files)
 
     opening = None if update.epoch else update.opening
     request = ("thread", session_id)
     return await write_once(db, owner, opening, request, perform, follow_first, may_be_first=True, within=session_id)
 
 
-async def _save(tx: Transaction, owner: Owner, session_id: str, update: CheckpointUpdate) -> Numbered:
+def _move_files_out(update: CheckpointUpdate) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    for index, piece in enumerate(update.pieces):
+        files |= piece_without_files(piece, f"pieces[{index}]")
+    return files
+
+
+async def _save(
+    tx: Transaction, owner: Owner, session_id: str, update: CheckpointUpdate, files: dict[str, bytes]
+) -> Numbered:
     thread = await _lock_thread(tx, owner, session_id, update)
     if update.epoch is not None and update.epoch.sweeps not in (None, thread.sweeps):
         raise StalePieces("The thread has been pruned, so its piece numbers no longer hold. Send the pieces.")
     counters, branch = counters_of(thread), branch_of(thread.session)
     stored = await _find_with_parent(tx, thread, update)  # Before any write, so that those can travel together.
-    numbers = await store_pieces(tx, thread, update.pieces)
+    numbers = await store_pieces(tx, thread, update.pieces, files)
     if new := update.checkpoint:
         values = {channel: renumber(value, thread, numbers) for channel, value in new.state.values.items()}
         await _save_checkpoint(tx, thread, update, new, replace(new.state, values=values), stored)

@@ -7,6 +7,7 @@ from msgspec import UNSET, Raw
 
 from chatkeep.formats.drafts import Draft, has_own_id, is_converted_copy, is_same_message, parse_drafts
 from chatkeep.history.accounts.ownership import find_session, lock_session
+from chatkeep.history.files.uses import add_uses_of
 from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.messages.tree import (
     Node,
@@ -66,6 +67,7 @@ async def extend_branch(
 ) -> list[Stored]:
     """Store the drafts under the head, but for those in `known`. The caller saves `session`."""
     rows: list[Row] = []
+    new: list[Draft] = []
     stored: list[Stored] = []
     repeated_bytes = 0
     for index, draft in enumerate(drafts):
@@ -77,6 +79,7 @@ async def extend_branch(
             entry = number_entry(session, draft, session.head_id, now, is_current=True)
             rows.append((session.head, session.owner, session.number, parent, draft.entry.id, draft.role, entry))
             known[draft.entry.id] = (session.end, entry)
+            new.append(draft)
         stored.append(known[draft.entry.id])
     if session.last_seq > limits.MESSAGES_PER_SESSION:
         raise LimitExceeded(f"A session holds up to {limits.MESSAGES_PER_SESSION} messages.", "messages")
@@ -86,6 +89,7 @@ async def extend_branch(
             "VALUES ($1, $1, $2, $3, $4, $5, $6, $7)",
             rows,
         )
+        await add_uses_of(tx, session, new)
     return stored
 
 

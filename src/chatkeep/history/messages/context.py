@@ -1,5 +1,7 @@
 """Reading what a context is built from: the two ends of a branch, and the summary if it is of that branch."""
 
+import functools
+
 from msgspec import UNSET, UnsetType
 
 from chatkeep.context.fitting import FIRST_PAGE_ITEMS, fit_context
@@ -7,6 +9,7 @@ from chatkeep.context.window import ContextRequest
 from chatkeep.formats.message import INSTRUCTION_ROLES
 from chatkeep.formats.registry import decode
 from chatkeep.history.accounts.ownership import find_session
+from chatkeep.history.files.inlining import find_named
 from chatkeep.history.messages.reading import Span, backward_cursor, read_entries, read_span
 from chatkeep.history.messages.tree import fetch_entries, find_message, is_known_current, prepare_to_walk, trace_branch
 from chatkeep.history.sessions.rows import SessionRow
@@ -35,7 +38,8 @@ async def build_context(
         _, page = await read_entries(db, owner, ref, EntryQuery(limit=size, cursor=cursor))
         return decode_entries(page.joined), page.next_cursor
 
-    return await fit_context(await read_source(db, owner, ref, tip_id), read_page, request)
+    source = await read_source(db, owner, ref, tip_id)
+    return await fit_context(source, read_page, functools.partial(find_named, db, owner), request)
 
 
 async def read_source(

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from chatkeep.formats.inline_files import size_with_files
 from chatkeep.history.accounts.ownership import find_session, find_session_with
 from chatkeep.history.messages.tree import fetch_entries, is_known_current, prepare_to_walk, trace_branch
-from chatkeep.history.replies.chunks import fill_in_reply
+from chatkeep.history.replies.chunks import fill_in_reply, split_entries
 from chatkeep.history.sessions.rows import LONG_WORK_BYTES, POSITIONS_PER_SESSION, SessionRow
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
@@ -76,6 +77,21 @@ async def read_entries(db: Database, owner: Owner, ref: SessionRef, query: Entry
     tip_seq = None if tip is None else (following if is_backward else tip) - session.origin
     next_cursor = _Cursor(session.number, is_backward, size, following - session.origin, tip_seq)
     return session, EntryPage(joined, next_cursor.encode(), session.has_other_formats)
+
+
+async def read_page_to_send(db: Database, owner: Owner, ref: SessionRef, query: EntryQuery) -> EntryPage:
+    """Within the limit on a page's bytes even once its files are back in it."""
+    while True:
+        session, page = await read_entries(db, owner, ref, query)
+        if (
+            not session.has_files
+            or query.files == "links"
+            or (size := size_with_files(page.joined)) <= limits.PAGE_BYTES
+        ):
+            return page
+        if (count := len(split_entries(b"[%b]" % page.joined))) == 1:
+            return page
+        query = replace(query, limit=max(1, count * limits.PAGE_BYTES // size))
 
 
 def cursor_from(session: SessionRow, seq: int) -> str:

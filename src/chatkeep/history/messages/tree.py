@@ -11,6 +11,7 @@ import msgspec
 from chatkeep.formats.drafts import Draft
 from chatkeep.formats.registry import decode
 from chatkeep.formats.traits import preview_of
+from chatkeep.history.files.uses import add_uses_of, drop_ended_uses
 from chatkeep.history.search.invalidation import note_changed_message
 from chatkeep.history.sessions.rows import LONG_WORK_BYTES, SessionRow
 from chatkeep.history.sessions.titles import forget_title_of
@@ -158,6 +159,8 @@ async def replace_message(tx: Transaction, session: SessionRow, position: int, s
         draft.role,
         entry,
     )
+    await add_uses_of(tx, session, [draft])
+    await drop_ended_uses(tx, session, [draft.entry.id])
     await note_changed_message(tx, session, position, has_new_text=True)
     session.written_bytes += max(0, len(entry) - len(stored))
     session.largest_entry = max(session.largest_entry, len(entry))

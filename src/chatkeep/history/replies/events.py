@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from chatkeep.formats.deltas import MOST_STRANDS, advance, delta_of, hide_reasoning, join_deltas
+from chatkeep.formats.inline_files import size_with_files
 from chatkeep.history.accounts.ownership import find_session
 from chatkeep.history.messages.reading import Span, read_span
 from chatkeep.history.messages.tree import fetch_entries
@@ -97,11 +98,14 @@ async def read_marks(db: Database, numbers: list[int]) -> dict[int, Mark]:
 
 async def _read_messages(tx: Transaction, session: SessionRow, position: Position) -> list[Event]:
     size = max(1, min(_BATCH_ROWS, _BATCH_BYTES // (session.largest_entry or 1)))
+    held = 0
     unread = Span("position", session.origin + position.seq + 1, session.end)
     joined, following = await read_span(tx, session, unread, size)
-    events = []
+    events: list[Event] = []
     for stored in split_entries(b"[%b]" % joined):
-        entry = decode_entry(stored)
+        if held > _BATCH_BYTES:
+            return events
+        entry, held = decode_entry(stored), held + size_with_files(bytes(stored))
         position.seq = entry.seq
         if session.reply == session.origin + position.seq:
             position.reply_seq, position.deltas, position.lengths = position.seq, 0, []

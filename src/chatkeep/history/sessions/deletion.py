@@ -4,18 +4,17 @@ A session vanishes in one small transaction. Its rows go in batches, with other 
 and `purges` remembers what is left in case the process dies.
 """
 
-import asyncio
 from typing import NamedTuple
 
 import msgspec
 
-from chatkeep import sharing
 from chatkeep.formats.registry import decode
 from chatkeep.formats.stand_ins import stand_in_for
 from chatkeep.formats.traits import is_agent_record
 from chatkeep.history.accounts.ownership import lock_session
-from chatkeep.history.checkpoints.message_versions import forget_message
+from chatkeep.history.checkpoints.message_versions import REPEAT_MARK, forget_message
 from chatkeep.history.checkpoints.pruning import forget_state
+from chatkeep.history.files.uses import drop_all_uses, drop_ended_uses
 from chatkeep.history.idempotency import change_once
 from chatkeep.history.messages.tree import fetch_entries, find_message, prepare_to_walk, refresh_preview
 from chatkeep.history.replies.chunks import OF_SESSION, drop_reply
@@ -23,6 +22,7 @@ from chatkeep.history.search.invalidation import note_changed_message, note_clea
 from chatkeep.history.sessions.rows import SessionRow, save_branch
 from chatkeep.history.sessions.summaries import forget_summary_of, remove_summary
 from chatkeep.history.sessions.titles import forget_title_of
+from chatkeep.history.time_slices import let_others_write
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner, Scope
 from chatkeep.model.entries import decode_entry
@@ -33,7 +33,6 @@ from chatkeep.storage.tables import TABLES, Table
 
 _ROWS_PER_BATCH = 500
 _BYTES_PER_BATCH = 4 * limits.MIB
-_PAUSE_SECONDS = 0.002
 _DELETED = "place = NULL, role = NULL, entry = NULL"
 _SESSION_TABLES = [table for table in TABLES if table.is_part_of_session]
 
@@ -60,6 +59,7 @@ async def drop_session(tx: Transaction, session: SessionRow) -> Purge | None:
     """Remove a locked session and a first batch of its rows. Return what is left for `finish_purge`."""
     prepare_to_walk(tx, session)
     await note_deleted_session(tx, session)
+    await drop_all_uses(tx, session)
     await tx.apply("DELETE FROM sessions WHERE owner = $1 AND number = $2", session.owner, session.number)
     purge = Purge(session.owner, session.number, session.largest_entry)
     tables = [table for table in _SESSION_TABLES if table.only_with is None or getattr(session, table.only_with)]
@@ -90,12 +90,6 @@ async def finish_purge(db: Database, purge: Purge) -> None:
 
     while not await db.write(write):
         await let_others_write()
-
-
-async def let_others_write() -> None:
-    """Other processes poll for SQLite's lock, and would miss it between batches that ran back to back."""
-    await sharing.pause()
-    await asyncio.sleep(_PAUSE_SECONDS)
 
 
 async def unfinished_purges(db: Database) -> list[Purge]:
@@ -146,6 +140,7 @@ async def remove_all_messages(tx: Transaction, session: SessionRow) -> None:
         *(session.owner, session.origin, session.end),
     )
     await note_cleared_session(tx, session)
+    await drop_all_uses(tx, session)
     await remove_summary(tx, session)
     await _delete_metrics(tx, session, "message_id IS NOT NULL")
     if session.has_checkpoints:
@@ -183,6 +178,7 @@ async def remove_message(tx: Transaction, owner: Owner, session: SessionRow, mes
         if role == "custom" and decode(entry)[0].is_summary:  # The session's summary is a copy of it.
             await remove_summary(tx, session)
         await forget_message(tx, session, message_id, stand_in_for(entry) if role == "tool" else None)
+    await drop_ended_uses(tx, session, [message_id, message_id.partition(REPEAT_MARK)[0]])
     if session.reply == position:
         await drop_reply(tx, session)
     if place is not None:

@@ -17,6 +17,7 @@ from chatkeep.formats.message import INSTRUCTION_ROLES
 from chatkeep.history.accounts.ownership import ensure_owner, select_sessions, session_not_found, set_columns
 from chatkeep.history.checkpoints.importing import StateDiffers, import_state, newest_checkpoint_id
 from chatkeep.history.checkpoints.rows import find_thread
+from chatkeep.history.files.uses import add_uses_of
 from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.messages.appending import number_entry
 from chatkeep.history.messages.tree import Node, check_named_bytes, last_living, move_head, select_by_id, weigh_by_id
@@ -291,6 +292,7 @@ class _Batch:
             place = session.head if is_current else None
             row = (session.end, place, session.owner, session.number, parent, draft.entry.id, draft.role, entry)
             self._rows.append(row)
+        await add_uses_of(self._tx, session, new)
         if head_may_move and not extends_head:
             await self._flush()
             await move_head(self._tx, session, await locate(head_id))
@@ -356,7 +358,9 @@ class _Batch:
             await store_summary(tx, thread.session, summary, part.summary_time or self._now)
         if (given.pieces or given.checkpoints) and not state.state_differs:
             try:
-                return await import_state(tx, thread, given.pieces, given.checkpoints) or bool(summary)
+                return await import_state(tx, thread, given.pieces, given.checkpoints, part.piece_files) or bool(
+                    summary
+                )
             except StateDiffers:
                 state.state_differs = True
         return bool(summary)

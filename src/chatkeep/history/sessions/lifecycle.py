@@ -11,6 +11,7 @@ from chatkeep.formats.drafts import to_draft
 from chatkeep.history.accounts.ownership import ensure_owner, find_session, lock_session, set_columns
 from chatkeep.history.checkpoints.forking import carry_state
 from chatkeep.history.checkpoints.rows import find_thread
+from chatkeep.history.files.uses import copy_uses
 from chatkeep.history.idempotency import Receipt, write_once
 from chatkeep.history.messages.appending import extend_branch, read_drafts
 from chatkeep.history.messages.reading import Span, read_span
@@ -97,6 +98,7 @@ async def fork_session(
         await save_branch(tx, fork)
         if source.has_checkpoints:
             await carry_state(tx, thread, fork, seqs)
+            await copy_uses(tx, source, fork)
         return fork
 
     session = await make_session_once(db, owner, idempotency_key, ("fork", ref, request), fill)

@@ -51,6 +51,7 @@ class SessionRow(Struct, gc=False):
     has_other_formats: bool
     has_checkpoints: bool
     has_batches: bool
+    has_files: bool
     has_own_title: bool
     title_through: int | None
     has_own_archived: bool

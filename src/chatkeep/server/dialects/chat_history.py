@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
 from msgspec import Meta, Struct
-from starlette.responses import Response
 
 from chatkeep.api.endpoints import Api, RequestContext
 from chatkeep.formats.transcript import PLAIN_ROLES, Content, FunctionToolCall, PlainRole
@@ -12,8 +11,10 @@ from chatkeep.history.messages.transcripts import Transcript, open_transcript
 from chatkeep.history.sessions import deletion, lifecycle, listing
 from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError, MissingField
+from chatkeep.model.files import FilesQuery
 from chatkeep.model.names import check_ids
 from chatkeep.model.sessions import SessionQuery
+from chatkeep.model.transfer import Download
 from chatkeep.server.dialects.shared import OffsetTime, Rename, to_offset_time
 from chatkeep.server.http.responses import ITEMS, list_response
 
@@ -88,7 +89,7 @@ async def list_history(call: RequestContext, query: HistoryQuery) -> Envelope[li
 
 
 @api.route("GET", *_SESSION, access=Scope.READ, returns=Envelope[HistorySession], errors=(404,))
-async def load_history(call: RequestContext, session_id: str) -> Response:
+async def load_history(call: RequestContext, session_id: str, query: FilesQuery) -> bytes | Download:
     """Get a session with all of its messages."""
     transcript = await open_transcript(call.db, call.owner, session_id)
     session = transcript.session

@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Annotated, Any, cast
 
 from msgspec import Meta, Struct
-from starlette.responses import Response
 
 from chatkeep.api.endpoints import Api, RequestContext
 from chatkeep.formats.transcript import PLAIN_ROLES, ParsedEntry, PlainRole, shown_text
@@ -26,6 +25,7 @@ from chatkeep.model.errors import (
 )
 from chatkeep.model.json_input import RawObject
 from chatkeep.model.pages import PageQuery
+from chatkeep.model.transfer import Download
 from chatkeep.server.dialects.shared import OffsetTime, Rename, to_offset_time
 from chatkeep.server.http.responses import ITEMS, list_response
 
@@ -131,7 +131,7 @@ api = Api("Chat Sessions", ("/api",), Failure, explain)
 
 
 @api.route("GET", "/api/chat-sessions", access=Scope.READ, returns=ChatSessions)
-async def list_chats(call: RequestContext, query: ChatSessionsQuery) -> Response:
+async def list_chats(call: RequestContext, query: ChatSessionsQuery) -> bytes | Download:
     """List sessions, latest created first. With neither `page` nor `limit`, list them all."""
     if query.page is None and query.limit is None:
         batches = (_chats(batch) async for batch in session_previews.all_previews(call.db, call.owner))
@@ -146,7 +146,7 @@ async def list_chats(call: RequestContext, query: ChatSessionsQuery) -> Response
 
 
 @api.route("GET", "/api/chat/messages/{session_id}", access=Scope.READ, returns=ChatLines)
-async def list_chat_messages(call: RequestContext, session_id: str, query: ChatMessagesQuery) -> Response:
+async def list_chat_messages(call: RequestContext, session_id: str, query: ChatMessagesQuery) -> bytes | Download:
     """List a session's messages, oldest first."""
     number, mission_id = _session_number(session_id), query.mission_id
 
@@ -166,7 +166,7 @@ async def list_chat_messages(call: RequestContext, session_id: str, query: ChatM
 
 
 @api.route("GET", "/api/chat/{session_id}/copy", access=Scope.READ, returns=Copied, errors=(404,))
-async def copy_chat(call: RequestContext, session_id: str) -> Response:
+async def copy_chat(call: RequestContext, session_id: str) -> bytes | Download:
     """Get a session's first user message, and all of its metrics."""
     number = _session_number(session_id)
     window = take_entries(

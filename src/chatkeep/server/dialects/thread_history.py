@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal, cast
 
 from msgspec import Meta, Struct
-from starlette.responses import Response
 
 from chatkeep.api.endpoints import Api, RequestContext
 from chatkeep.formats.transcript import FunctionToolCall, shown_text
@@ -13,7 +12,8 @@ from chatkeep.model.callers import Scope
 from chatkeep.model.errors import ChatkeepError, MalformedJSON, MissingField, SessionNotFound, WrongType
 from chatkeep.model.json_input import RawObject
 from chatkeep.model.names import Id, check_id
-from chatkeep.server.http.responses import ITEMS, json_response, list_response
+from chatkeep.model.transfer import Download
+from chatkeep.server.http.responses import ITEMS, encode, list_response
 
 ThreadRole = Literal["human", "ai", "system", "tool", "custom"]
 _ROLES: dict[str, ThreadRole] = {
@@ -79,13 +79,13 @@ api = Api("Thread history", ("/history",), DetailError, explain)
 
 
 @api.route("POST", "/history", access=Scope.READ, returns=Thread, example={"thread_id": "trip"})
-async def get_thread(call: RequestContext, body: ThreadRequest) -> Response:
+async def get_thread(call: RequestContext, body: ThreadRequest) -> bytes | Download:
     """Get a thread's messages. An unknown thread has none."""
     try:
         transcript = await open_transcript(call.db, call.owner, body.thread_id)
         return await list_response(Thread(cast(Any, ITEMS)), _messages(transcript))
     except SessionNotFound:
-        return json_response(Thread([]))
+        return encode(Thread([]))
 
 
 async def _messages(transcript: Transcript) -> AsyncIterator[list[ThreadMessage]]:

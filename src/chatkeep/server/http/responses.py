@@ -20,13 +20,15 @@ def json_response(content: object, status: int = 200) -> Response:
     return Response(content if isinstance(content, bytes) else encode(content), status, media_type=JSON)
 
 
-def download_response(download: Download) -> Response:
+def download_response(download: Download, status: int = 200) -> Response:
     """An error part-way drops the connection, so a cut file is never taken for a whole one."""
-    headers = {"content-disposition": f'attachment; filename="{download.file_name}"'}
-    return StreamingResponse(download.chunks, headers=headers, media_type=download.media_type)
+    named = {"content-disposition": f'attachment; filename="{download.file_name}"'} if download.file_name else {}
+    return StreamingResponse(
+        download.chunks, download.status or status, {**named, **download.headers}, download.media_type
+    )
 
 
-async def list_response(envelope: object, batches: AsyncIterator[Sequence[object]]) -> Response:
+async def list_response(envelope: object, batches: AsyncIterator[Sequence[object]]) -> bytes | Download:
     """Answer with a list of any length: a short one at once, and a long one as it is read.
 
     An error part-way through a long one drops the connection, so a cut list is never taken for a whole one.
@@ -38,8 +40,8 @@ async def list_response(envelope: object, batches: AsyncIterator[Sequence[object
         ready.append(chunk)
         if sum(map(len, ready)) > limits.MIB:
             await take_lane()  # There is one only while the user has room for another download.
-            return StreamingResponse(_continue(ready, chunks, b"]" + closing), media_type=JSON)
-    return json_response(b"".join([*ready, b"]", closing]))
+            return Download(JSON, None, _continue(ready, chunks, b"]" + closing))
+    return b"".join([*ready, b"]", closing])
 
 
 async def _join(batches: AsyncIterator[Sequence[object]]) -> AsyncIterator[bytes]:

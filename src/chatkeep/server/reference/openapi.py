@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from chatkeep import __version__
-from chatkeep.api.endpoints import Access, Endpoint
+from chatkeep.api.endpoints import Endpoint
 from chatkeep.formats.chat import ChatMessage
 from chatkeep.model.callers import Scope
 from chatkeep.model.entries import NewEntry
+from chatkeep.model.files import NewUpload
 from chatkeep.model.transfer import ImportedSession
 from chatkeep.server.http.responses import JSON
 
@@ -23,6 +24,11 @@ _GENERIC_NAME = re.compile(r'\b([A-Z][A-Za-z]*)_[a-z_.]*([A-Z][A-Za-z]*)_+(?=")'
 _GUARDED_ERRORS = (400, 401, 403, 422, 429, 500, 503)
 _BODY_ERRORS = (408, 413)
 _OWN_HEADERS = {"create_completion": ["X-Session-Id"], "follow_session": ["Last-Event-ID"]}
+_UPLOAD_FORM = {
+    "type": "object",
+    "required": ["file"],
+    "properties": {"file": {"type": "string", "format": "binary"}, "purpose": {"type": "string"}},
+}
 _HEADERS = {
     "X-App-Id": "One of the key's apps. It may be left out when the key has only one.",
     "X-On-Behalf-Of": "The user, with a service key.",
@@ -38,7 +44,7 @@ def build_document(endpoints: Sequence[Endpoint]) -> Json:
         kind
         for endpoint in endpoints
         for kind in (endpoint.returns, endpoint.body_type, endpoint.api.error_type)
-        if kind is not None and not isinstance(kind, str)
+        if kind not in (None, NewUpload) and not isinstance(kind, str)
     ]
     # The last three are reached only from fields that are kept as raw JSON.
     types = list(dict.fromkeys([*declared, ChatMessage, NewEntry, ImportedSession]))
@@ -74,7 +80,7 @@ def _operation(endpoint: Endpoint, schema_of: dict[Any, Json]) -> Json:
     if isinstance(endpoint.access, Scope):
         needed = " and ".join(f"`{scope}`" for scope in (endpoint.access, *endpoint.also))
         details = f"{details} Scope: {needed}{f' or `{endpoint.instead}`' if endpoint.instead else ''}.".strip()
-    elif endpoint.access is not Access.PUBLIC:
+    elif endpoint.needs_credential:
         details = f"{details} It needs a service key.".strip()
     is_alias = endpoint.path.startswith("/api/v1/")
     # `returns` lists media types where the answer is not JSON.
@@ -98,9 +104,11 @@ def _operation(endpoint: Endpoint, schema_of: dict[Any, Json]) -> Json:
             for status in (endpoint.status, *sorted(_error_statuses(endpoint)))
         },
     }
-    if endpoint.access is Access.PUBLIC:
+    if not endpoint.needs_credential:
         operation["security"] = []
-    if endpoint.body_type is not None:
+    if endpoint.body_type is NewUpload:
+        operation["requestBody"] = {"required": True, "content": {"multipart/form-data": {"schema": _UPLOAD_FORM}}}
+    elif endpoint.body_type is not None:
         body = {"schema": schema_of[endpoint.body_type], "example": endpoint.example}
         operation["requestBody"] = {"required": not endpoint.body_is_optional, "content": {JSON: body}}
     return operation
@@ -108,7 +116,7 @@ def _operation(endpoint: Endpoint, schema_of: dict[Any, Json]) -> Json:
 
 def _error_statuses(endpoint: Endpoint) -> set[int]:
     statuses = set(endpoint.errors)
-    if endpoint.access is not Access.PUBLIC:
+    if endpoint.needs_credential:
         statuses.update(_GUARDED_ERRORS)
     if endpoint.body_type is not None:
         statuses.update(_BODY_ERRORS)
@@ -131,7 +139,7 @@ def _parameters(endpoint: Endpoint) -> list[Json]:
     if endpoint.query_type is not None:
         fields = msgspec.json.schema(endpoint.query_type)["$defs"][endpoint.query_type.__name__]["properties"]
         parameters += [_query_parameter(name, schema) for name, schema in fields.items()]
-    headers = [] if endpoint.access is Access.PUBLIC else ["X-App-Id"]
+    headers = ["X-App-Id"] if endpoint.needs_credential else []
     if isinstance(endpoint.access, Scope):
         headers += ["X-On-Behalf-Of", "X-External-User-Id"]
     if endpoint.method == "POST" and endpoint.path.startswith(("/v1/", "/agent/", "/api/v1/agent/")):

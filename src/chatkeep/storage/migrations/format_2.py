@@ -42,6 +42,48 @@ CREATE TABLE batch_parts (
     messages BYTEA NOT NULL,
     PRIMARY KEY (session, batch, part)
 );
+
+ALTER TABLE sessions ADD COLUMN has_files BOOLEAN NOT NULL DEFAULT FALSE;
+
+CREATE TABLE files (
+    number {serial},
+    owner BIGINT NOT NULL,
+    id {text} NOT NULL,
+    size BIGINT NOT NULL,
+    media_type {text} NOT NULL,
+    created_at {text} NOT NULL,
+    filename {text},
+    purpose {text},
+    -- An upload is kept until then, even if nothing uses it.
+    expires_at {text},
+    link_secret {text} NOT NULL,
+    -- 0: live. 1: still arriving. 2: unused, and being removed.
+    state INTEGER NOT NULL
+);
+CREATE UNIQUE INDEX live_files ON files (owner, id) WHERE state = 0;
+CREATE INDEX files_by_owner ON files (owner, id);
+CREATE INDEX unsettled_files ON files (number) WHERE state > 0;
+CREATE INDEX expiring_files ON files (expires_at) WHERE expires_at IS NOT NULL;
+
+CREATE TABLE file_chunks (
+    owner BIGINT NOT NULL,
+    file BIGINT NOT NULL,
+    part INTEGER NOT NULL,
+    content BYTEA NOT NULL,
+    PRIMARY KEY (file, part)
+);
+
+-- A message, or a version of it that a checkpoint holds, has or names a file.
+CREATE TABLE file_uses (
+    owner BIGINT NOT NULL,
+    session BIGINT NOT NULL,
+    message_id {text} NOT NULL,
+    file {text} NOT NULL,
+    -- Only a graph's state holds it.
+    is_private BOOLEAN NOT NULL,
+    PRIMARY KEY (session, message_id, file)
+);
+CREATE INDEX uses_by_file ON file_uses (owner, file);
 """
 
 
@@ -51,7 +93,7 @@ async def _add_time_of_last_write(db: Database, tx: Transaction) -> None:
 
 
 MIGRATION = Migration(
-    "times of writing, batches, private data and more message formats",
+    "times of writing, batches, private data, more message formats and files",
     [sql(_RENAMES), sql(_ADDITIONS), _add_time_of_last_write],
     [Index("stale_sessions", "sessions", "(number) WHERE is_stale")],
 )

@@ -1,0 +1,1 @@
+"""Files: their bytes, the messages that use them, and uploads."""
