@@ -24,6 +24,8 @@ from chatkeep.model.checkpoints import FIRST_OTHER_NUMBER, Epoch, Loaded
 from chatkeep.model.errors import SessionNotFound
 
 _MOST_BYTES = 64 * limits.MIB
+_LARGE_BYTES = 8 * limits.MIB
+_MOST_BYTES_OF_LARGE = 512 * limits.MIB
 _BYTES_BESIDE_JSON = 350  # About what Python adds to a cached message.
 _decode_loaded = msgspec.json.Decoder(Loaded).decode
 _json_of, _content_of = attrgetter("json"), attrgetter("content")
@@ -42,20 +44,35 @@ class _Load(NamedTuple):
 _NOTHING = _Load(None, {}, set(), 0, 0)
 
 
+class _Recent:
+    """The loads that were made last, up to a size."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self.loads: OrderedDict[Hashable, _Load] = OrderedDict()
+        self._most_bytes, self._size = most_bytes, 0
+
+    def put(self, key: Hashable, last: _Load) -> None:
+        self._size -= self.loads.pop(key, _NOTHING).size
+        if 0 < last.size <= self._most_bytes:
+            self.loads[key] = last
+            self._size += last.size
+        while self._size > self._most_bytes:
+            self._size -= self.loads.popitem(last=False)[1].size
+
+
 class MessageCache:
-    """Forgetting costs only time."""
+    """Forgetting costs only time. Large threads, which are those with files, do not push the others out."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._loads: OrderedDict[Hashable, _Load] = OrderedDict()
-        self._size = 0
+        self._small, self._large = _Recent(_MOST_BYTES), _Recent(_MOST_BYTES_OF_LARGE)
 
     async def load(
         self, caller: Caller, thread_id: str, query: Mapping[str, Any], serde: SerializerProtocol
     ) -> tuple[Loaded, Unpacker] | None:
         """None: there is no such thread."""
         key = (caller.user, thread_id, query["namespace"], *query.get("history_of", {}).values())
-        last = self._loads.get(key, _NOTHING)
+        last = self._small.loads.get(key) or self._large.loads.get(key, _NOTHING)
         while True:
             try:
                 loaded = await _load_whole(caller, thread_id, {**query, "from_piece": last.newest})
@@ -78,12 +95,8 @@ class MessageCache:
 
     def _remember(self, key: Hashable, last: _Load) -> None:
         with self._lock:
-            self._size -= self._loads.pop(key, _NOTHING).size
-            if 0 < last.size <= _MOST_BYTES:
-                self._loads[key] = last
-                self._size += last.size
-            while self._size > _MOST_BYTES:
-                self._size -= self._loads.popitem(last=False)[1].size
+            self._small.put(key, last if last.size < _LARGE_BYTES else _NOTHING)
+            self._large.put(key, _NOTHING if last.size < _LARGE_BYTES else last)
 
 
 def _still_serves(last: _Load, loaded: Loaded, needed: set[int], sent: dict[int, CachedMessage]) -> bool:
