@@ -2,11 +2,13 @@
 
 import re
 
-from chatkeep.formats.message import Message, Opaque, Part, Role, ToolCall, ToolResult
+from chatkeep.formats.inline_files import FILE_ID, MARK, as_links, read_marker
+from chatkeep.formats.message import Media, Message, Opaque, Part, Role, ToolCall, ToolResult
 
 PREVIEW_CHARACTERS = 200
 
 _ROLES_BY_RANK: tuple[Role, ...] = ("assistant", "user", "tool", "system", "developer")
+_MARK = MARK.decode()
 _TOOL_KIND = re.compile("tool|function")
 
 
@@ -33,7 +35,7 @@ def preview_of(messages: list[Message]) -> str | None:
     """What a list shows of an entry, or None for one that lists pass over."""
     if role_of(messages) == "custom":
         return None
-    return text_of_entry(messages)[:PREVIEW_CHARACTERS].replace("\0", "\ufffd")
+    return without_markers(text_of_entry(messages))[:PREVIEW_CHARACTERS].replace("\0", "\ufffd")
 
 
 def is_agent_record(messages: list[Message]) -> bool:
@@ -42,6 +44,18 @@ def is_agent_record(messages: list[Message]) -> bool:
         message.role not in ("user", "assistant") or message.is_fragment or any(map(_is_of_a_tool, message.parts))
         for message in messages
     )
+
+
+def file_id_of(media: Media) -> str | None:
+    """The id of the file that it holds or names. The owner may have no such file."""
+    if media.data:
+        return stored[0] if (stored := read_marker(media.data)) else None
+    return named[0] if (named := FILE_ID.search(media.file_id or media.url or "")) else None
+
+
+def without_markers(text: str) -> str:
+    """For showing text or JSON that repeats a file of its message. The file's path takes the marker's place."""
+    return as_links(text.encode()).decode() if _MARK in text else text
 
 
 def _is_of_a_tool(part: Part) -> bool:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
+from chatkeep.history.search.file_texts import read_file_texts
 from chatkeep.history.search.searchable import read_searchable
 from chatkeep.history.sessions.rows import LONG_WORK_BYTES, POSITIONS_PER_SESSION
 from chatkeep.history.time_slices import Pace
@@ -81,9 +82,12 @@ async def read_documents(
             # A deleted session's messages outlast its row for a moment.
             if session_id is not None and (entry := entry or await _read_large(reader, owner_id, position)):
                 is_long = len(entry) > LONG_WORK_BYTES // 4
-                message_id, role, created_at, text = (
+                message_id, role, created_at, text, media = (
                     await in_thread(read_searchable, entry) if is_long else read_searchable(entry)
                 )
+                if media:
+                    of_files = await read_file_texts(reader, owner_id, session_of(position), message_id, media, pace)
+                    text = "\n".join(filter(None, [text, *of_files]))
                 yield Document(position, session_id, title, message_id, role, place is not None, created_at, text)
 
 

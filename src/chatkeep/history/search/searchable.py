@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from chatkeep.formats.message import Media, Part, Refusal, Text, ToolCall, ToolResult
 from chatkeep.formats.registry import decode
-from chatkeep.formats.traits import role_of
+from chatkeep.formats.traits import role_of, without_markers
 from chatkeep.model.entries import decode_entry
 
 _DATA_URL = re.compile(r"""data:[\w.+-]{1,64}/[\w.+-]{1,128}(?:;[\w.+=-]{1,64}){,8},[^\s"')]*""")
@@ -14,16 +15,29 @@ _ENCRYPTED = re.compile(r'"encrypted_?[a-zA-Z]{,16}":"[^"]*+"')  # Hosted search
 _JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
 
 
-def read_searchable(stored: bytes) -> tuple[str, str, str, str]:
-    """Return the entry's id, role, time and text."""
+class Searchable(NamedTuple):
+    message_id: str
+    role: str
+    created_at: str
+    text: str
+    media: list[Media]
+
+
+def read_searchable(stored: bytes) -> Searchable:
     entry = decode_entry(stored)
     messages = decode(entry)
-    texts = [text for message in messages if not message.is_summary for text in _texts(message.parts, False) if text]
+    media: list[Media] = []
+    texts = [text for one in messages if not one.is_summary for text in _texts(one.parts, False, media) if text]
     role = "assistant" if messages[0].is_fragment else role_of(messages)
-    return entry.id, role, entry.created_at, _DATA_URL.sub(" ", "\n".join(texts))
+    return Searchable(entry.id, role, entry.created_at, without_markers(without_data_urls("\n".join(texts))), media)
 
 
-def _texts(parts: list[Part], is_output: bool) -> Iterator[str]:
+def without_data_urls(text: str) -> str:
+    return _DATA_URL.sub(" ", text)
+
+
+def _texts(parts: list[Part], is_output: bool, media: list[Media]) -> Iterator[str]:
+    """It adds to `media` on the way, which spares every message without files a second pass."""
     for part in parts:
         if isinstance(part, Text | Refusal):
             is_json = is_output and part.text.startswith(("{", "["))
@@ -31,8 +45,9 @@ def _texts(parts: list[Part], is_output: bool) -> Iterator[str]:
         elif isinstance(part, ToolCall):
             yield f"{part.name} {_unescape(part.arguments)}"
         elif isinstance(part, ToolResult):
-            yield from _texts(part.parts, True)
+            yield from _texts(part.parts, True, media)
         elif isinstance(part, Media):
+            media.append(part)
             yield part.filename or ""
 
 
