@@ -6,6 +6,7 @@ import pytest
 from chatkeep.model import limits
 from tests.support.api import append, assistant, body, create, entries, user
 from tests.support.servers import cli
+from tests.web.attached import PDF, by_id, png, questions, results
 
 CONTROLS = "\x1b[2J\x1b]0;title\x07\x9b31m\r\x08\x7f\u202e"
 
@@ -48,6 +49,24 @@ def test_show_json_gives_the_entries_of_the_api(succeeds, api, who, count):
         append(api, "long", user("One more than a page"))
     shown = json.loads(succeeds("show", "long", *who, "--json"))
     assert len(shown) == count and shown == entries(api, "long", limit=1000)
+
+
+def test_show_names_files_in_text_and_gives_them_whole_in_json(succeeds, api, who):
+    photo = png(40)
+    photo.upload(api)
+    asked = questions("Look", PDF)
+    pasted = user([{"type": "text", "text": f"![]({photo.url})"}, by_id(photo)])
+    create(api, "s", messages=[*asked.values(), pasted])
+    create(api, "tool", messages=results(PDF)["anthropic"])
+    ticket = "  [file: ticket.pdf (2.0 KiB)]"
+    assert [line for line in succeeds("show", "s", *who).splitlines() if line.startswith(" ")] == [
+        *["  Look", ticket] * len(asked),
+        "  ![](data:image/png;base64,...)",
+        f"  [file: photo.png ({len(photo.content)} B)]",
+    ]
+    assert ticket in succeeds("show", "tool", *who)
+    shown = json.loads(succeeds("show", "s", *who, "--json"))
+    assert [one["message"] for one in shown] == [*(one["message"] for one in asked.values()), pasted]
 
 
 def test_show_does_not_find_another_users_session(fails, api, other, who):
