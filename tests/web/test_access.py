@@ -18,8 +18,10 @@ from tests.access.walker import CANARY, name_of, store_canaries
 from tests.support.api import body, user
 from tests.support.servers import query
 from tests.support.stores import on_store, opened
+from tests.web.attached import text_file
 from tests.web.support import csrf_of, new_key, sign_in, upload
 
+NOTES = text_file(CANARY)
 FOR_ONE_USER = [route for route in ROUTES if isinstance(route.access, Scope)]
 
 
@@ -28,7 +30,7 @@ def each(routes):
 
 
 def send(client, route, csrf, params=None, headers=None):
-    path = route.path.format(session_id="private", message_id="opening", name="page.css")
+    path = route.path.format(session_id="private", message_id="opening", name="page.css", file_id=NOTES.id)
     params = {"q": "answer", "after": 0 if path.endswith("/events") else "", "follow": "false"} | (params or {})
     if route.method == "GET":
         return client.get(path, params=params, headers=headers)
@@ -42,6 +44,7 @@ def send(client, route, csrf, params=None, headers=None):
 def owner(api):
     """The name of a user with one of everything."""
     store_canaries(api, {})
+    NOTES.upload(api)
     return body(api.get("/v1/me"))["user"]
 
 
@@ -51,7 +54,7 @@ def test_only_the_owner_reaches_a_session(server, key, api, owner, route):
     for stranger in (new_key(server), new_key(server, owner, apps=["another"])):
         client, csrf = sign_in(server, key=stranger)
         answer = send(client, route, csrf)
-        assert answer.status_code == (404 if "{session_id}" in route.path else 200) and CANARY not in answer.text
+        assert answer.status_code == (404 if "_id}" in route.path else 200) and CANARY not in answer.text
         assert send(client, route, csrf, params={"user": owner, "app": "default"}).status_code == 403
     client, csrf = sign_in(server, key=new_key(server, owner, ALL_SCOPES - {route.access}))
     assert send(client, route, csrf).status_code == 403

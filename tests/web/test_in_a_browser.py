@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -20,6 +21,7 @@ from tests.support.api import (
 )
 from tests.support.model import DROP, Refusal, Stall
 from tests.support.servers import Server
+from tests.web.attached import PDF, File, by_id, chat_part, png, questions, results
 from tests.web.support import PIXEL, enter_key, new_key
 
 expect.set_options(timeout=20_000)
@@ -291,7 +293,7 @@ def test_errors_are_shown_and_a_message_that_was_not_stored_stays_in_the_box(pag
     expect(alert).not_to_contain_text("POST")
     assert_inert(page)
     say(page, "Second")
-    expect(page.locator("article .note")).to_have_text(["The model failed before it finished."] * 2)
+    expect(page.locator("article .note")).to_have_text([re.compile(r"failed before it finished\. \w")] * 2)
     expect(alert).to_contain_text("model")
     expect(box).to_have_value("")
     say(page, "word " * 30_000)
@@ -314,3 +316,51 @@ def test_an_export_is_imported_from_a_drop_or_the_file_button(page):
     expect(reports.last).to_contain_text("Already here 1")
     press(page, "Done")
     expect(page.locator(".session")).to_have_text(["Ferry"])
+
+
+def test_images_of_every_format_load_and_a_file_downloads_under_its_name(page, api, server):
+    create(api, "s", messages=[*questions("Look", png(40), PDF).values()])
+    show(page, server, "s")
+    call, result = results(png(41))["chat"]
+    append(api, "s", call, result["message"], user([chat_part(png(width)) for width in range(42, 72)]))
+    images = page.locator("article img")
+    expect(images).to_have_count(39)
+    expect(images.last).to_have_js_property("naturalWidth", 71)
+    widths = images.evaluate_all("all => Promise.all(all.map(one => one.decode().then(() => one.naturalWidth)))")
+    assert widths == [40] * 8 + list(range(41, 72))
+    with page.expect_download() as download:
+        page.get_by_role("link", name="ticket.pdf (2.0 KiB)").first.click()
+    assert (download.value.suggested_filename, Path(download.value.path()).read_bytes()) == (PDF.name, PDF.content)
+
+
+def test_a_file_never_runs_or_fetches_and_its_name_stays_text(page, api, server):
+    markup = File(f'">{HOSTILE}', "text/html", HOSTILE.encode() * 2)
+    svg = File("a.svg", "image/svg+xml", b'<svg xmlns="http://www.w3.org/2000/svg"><script>ran=1</script></svg>')
+    remote = {"type": "input_file", "file_url": f"http://localhost:{server.port}/a.pdf", "filename": markup.name}
+    named_image = {"type": "file", "file": {"file_data": png(9).url, "filename": markup.name}}
+    tiny = File("tiny.html", "text/html", b"<script>ran=1</script>")
+    create(api, "s", messages=[user([*map(chat_part, (markup, svg, tiny)), remote, named_image])])
+    show(page, server, "s")
+    labels = [f"{markup.name} (98 B)", "text/plain (68 B)", "tiny.html (22 B)", f"Remote file: {markup.name}"]
+    expect(page.locator(".file")).to_have_text(labels)
+    expect(page.locator("article img")).to_have_attribute("alt", markup.name)
+    for index, file in enumerate((markup, svg, tiny)):
+        with page.expect_download() as download:
+            page.locator(".file a").nth(index).click()
+        assert Path(download.value.path()).read_bytes() == file.content
+    with page.expect_download():  # Even when its address is opened.
+        page.evaluate("address => location.assign(address)", f"/web/files/{svg.id}?name=a.svg")
+    assert_inert(page)
+
+
+def test_an_edited_question_is_sent_with_its_files(page, api, server, model):
+    PDF.upload(api)
+    create(api, "s", messages=[user([{"type": "text", "text": "Old"}, chat_part(png(40)), by_id(PDF)])])
+    show(page, server, "s")
+    page.get_by_role("button", name="Edit").click()
+    expect(page.get_by_label("Edited message")).to_have_value("Old")
+    page.get_by_label("Edited message").fill("New")
+    page.get_by_role("button", name="Save and send").click()
+    expect(page.locator(".prose")).to_have_text([re.compile(r"New\s*ticket\.pdf"), "Hello"])
+    expect(page.locator("article img")).to_have_js_property("naturalWidth", 40)
+    assert model.requests[-1]["messages"] == [user([{"type": "text", "text": "New"}, *map(chat_part, (png(40), PDF))])]

@@ -24,13 +24,14 @@ from chatkeep.server.auth import delegation
 from chatkeep.server.dispatch import as_reportable
 from chatkeep.server.http.requests import Headers, decode_path_value
 from chatkeep.server.service import Service
-from chatkeep.server.web import PREFIX, actions, chatting, searching, signing_in, transfers, views  # noqa: F401 (they fill ROUTES)
+from chatkeep.server.web import PREFIX, actions, chatting, files, searching, signing_in, transfers, views  # noqa: F401 (they fill ROUTES)
 from chatkeep.server.web.routing import COOKIE, CSRF_HEADER, ROUTES, VISITOR_COOKIE, Needs, PageRoute, Visit, route
 
 _FORM_BYTES = 16 * limits.KIB
 _SCRIPT_FORM_BYTES = limits.MIB
+_POLICY = "content-security-policy"
 _GUARDS = {
-    "content-security-policy": (
+    _POLICY: (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
@@ -90,7 +91,10 @@ class _Door:
                 response = PlainTextResponse(shown.message, shown.status)
             else:
                 response = await visit.render("error.html", shown.status, error=shown)
-        response.headers.update(_GUARDS | {"x-request-id": request_id})
+        own_policy = (
+            {_POLICY: response.headers[_POLICY]} if _POLICY in response.headers else {}
+        )  # A file's is stricter.
+        response.headers.update(_GUARDS | own_policy | {"x-request-id": request_id})
         try:
             await admission.answer(response, scope, send)
         finally:

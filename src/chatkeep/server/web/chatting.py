@@ -5,13 +5,14 @@ from collections.abc import AsyncGenerator
 
 import msgspec
 from msgspec import Raw, Struct
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from chatkeep.api import events, messages, replies
 from chatkeep.api.completions import CompletionRequest, create_completion
 from chatkeep.api.endpoints import RequestContext, Stream
 from chatkeep.api.sessions import get_session
 from chatkeep.chat.turn import HOW_TO_GO_ON
+from chatkeep.formats.registry import decode
 from chatkeep.history.accounts.sign_ins import verify_cookie
 from chatkeep.history.messages import browsing
 from chatkeep.model.callers import Scope
@@ -23,7 +24,9 @@ from chatkeep.model.replies import Cancel, EventQuery
 from chatkeep.model.transfer import JSON_LINES
 from chatkeep.server.http.responses import encode
 from chatkeep.server.http.streams import StreamResponse
+from chatkeep.server.web.editing import edited, require_words
 from chatkeep.server.web.routing import Visit, json_line, route
+from chatkeep.sharing import in_thread
 
 # An error of a turn ends with this advice to callers of the API, once their messages are stored.
 _ADVICE = f" {HOW_TO_GO_ON}"
@@ -36,7 +39,9 @@ class _Question(Struct, forbid_unknown_fields=True):
 
 @route("GET", "/sessions/{session_id}/events", Scope.READ)
 async def follow_session(visit: Visit, call: RequestContext, session_id: str) -> Response:
-    stream = await events.follow_session(call, session_id, visit.parse(EventQuery, "after", "follow"))
+    query = visit.parse(EventQuery, "after", "follow")
+    query.files = "links"  # An event only tells the page to look again, so no file is loaded for it.
+    stream = await events.follow_session(call, session_id, query)
 
     async def while_signed_in() -> AsyncGenerator[bytes]:
         async with contextlib.aclosing(stream.rest):
@@ -47,6 +52,12 @@ async def follow_session(visit: Visit, call: RequestContext, session_id: str) ->
                     yield chunk
 
     return StreamResponse(await Stream.begin(stream.media_type, while_signed_in()))
+
+
+@route("GET", "/sessions/{session_id}/messages/{message_id}/words", Scope.READ)
+async def get_words_to_edit(visit: Visit, call: RequestContext, session_id: str, message_id: str) -> Response:
+    entry = decode_entry(await browsing.read_entry(call.db, call.owner, session_id, message_id))
+    return PlainTextResponse(require_words(await in_thread(decode, entry)).text)
 
 
 @route("POST", "/chat", Scope.CHAT)
@@ -77,7 +88,9 @@ async def _answer(visit: Visit, call: RequestContext, session_id: str, question:
         if not question.text:
             raise InvalidRequest("An edited message cannot be empty.", "text")
         old = decode_entry(await browsing.read_entry(call.db, call.owner, session_id, question.replaces))
-        await messages.append_messages(call, session_id, Append(Raw(encode(new)), old.parent_id))
+        await messages.append_messages(
+            call, session_id, Append(await in_thread(edited, old, question.text), old.parent_id)
+        )
         new = []
     request = CompletionRequest(messages=Raw(encode(new)), regenerate=not new, stream=True)
     in_session = msgspec.structs.replace(call, header={"x-session-id": session_id}.get)

@@ -11,6 +11,8 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
+from chatkeep.formats.traits import without_markers
+
 _SHOWN_CHARACTERS = 32_000
 _PAGE_CHARACTERS = 1_000_000
 _PAGE_SECONDS = 1.0
@@ -19,6 +21,7 @@ _TABLE_CELLS = 20_000
 
 _DATA_IMAGE = r"data:image/(?:png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]++"
 _MARKDOWN_IMAGE = re.compile(rf"!\[[^\[\]\n]*+\]\(({_DATA_IMAGE})\)")
+_BASE64 = re.compile(r"[A-Za-z0-9+/=\r\n]++")
 _LINK = Markup('<a href="{}" target="_blank" rel="noopener noreferrer">')
 _KEYWORDS = (
     "and|as|async|await|break|case|catch|class|const|continue|def|default|do|done|elif|else|enum|except|export|"
@@ -61,10 +64,31 @@ def code_block(code: str, language: str) -> Markup:
 def image(url: str) -> Markup:
     """A remote image is only a link, so the browser fetches nothing unasked."""
     if re.fullmatch(_DATA_IMAGE, url):
-        return Markup('<img src="{}" alt="An image in this message">').format(url)
+        return own_image(url, None)
     if _is_web_link(url):
         return _LINK.format(url) + Markup("Remote image: {}</a>").format(url[:100])
     return Markup('<span class="note">An image that cannot be shown</span>')
+
+
+def can_show_image(url: str) -> bool:
+    return _is_web_link(url) or bool(re.fullmatch(_DATA_IMAGE, url))
+
+
+def own_image(address: str, filename: str | None) -> Markup:
+    return Markup('<img src="{}" alt="{}">').format(address, filename or "An image in this message")
+
+
+def download_link(address: str, label: str, filename: str | None) -> Markup:
+    return Markup('<p class="file"><a href="{}" download="{}">{}</a></p>').format(address, filename or "", label)
+
+
+def unstored_file(data: str | None, url: str | None, label: str, filename: str | None) -> Markup:
+    """One that stayed in its message, as a tiny one does, or that is somewhere else."""
+    if data and _BASE64.fullmatch(data):
+        return download_link(f"data:application/octet-stream;base64,{data}", label, filename)
+    if url and _is_web_link(url):
+        return Markup('<p class="file">{}Remote file: {}</a></p>').format(_LINK.format(url), filename or url[:100])
+    return Markup('<p class="note">Not stored here: {}</p>').format(label)
 
 
 def _is_web_link(url: str) -> bool:
@@ -73,7 +97,7 @@ def _is_web_link(url: str) -> bool:
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:  # noqa: N802
-        return _is_web_link(url) or bool(re.fullmatch(_DATA_IMAGE, url))
+        return can_show_image(url)
 
 
 def _render_token(renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
@@ -132,6 +156,7 @@ class Typesetter:
         return time.thread_time() > self._deadline
 
     def _cut(self, text: str) -> tuple[str, Markup]:
+        text = without_markers(text)
         shown = text[: max(min(_SHOWN_CHARACTERS, self._characters_left), _SHORTEST_CUT)]
         self._characters_left -= len(shown)
         note = Markup('<p class="note">{:,} more characters are in the JSON.</p>').format(len(text) - len(shown))

@@ -1,28 +1,28 @@
 """A window of entries laid out for reading, with each tool call beside its result."""
 
-import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-import msgspec
 from markupsafe import Markup
 
-from chatkeep.formats.fields import as_text
-from chatkeep.formats.message import Media, Message, Opaque, Part, Reasoning, ToolCall, ToolResult, lone_text
+from chatkeep.formats.fields import as_text, load, object_at, text_at
+from chatkeep.formats.message import Media, Message, Opaque, Part, Reasoning, ToolCall, ToolResult
 from chatkeep.formats.pairing import continues, paired, start_of_last_exchange
 from chatkeep.formats.registry import decode_all
+from chatkeep.formats.traits import without_markers
 from chatkeep.history.messages.browsing import Window
 from chatkeep.model.entries import Entry
-from chatkeep.server.web.markup import Typesetter, image
+from chatkeep.server.web.editing import words_of
+from chatkeep.server.web.markup import Typesetter
 
 _MOST_PARTS = 100
 _FOLD = Markup('<details class="fold"><summary><b>{}</b></summary><div>{}</div></details>')
 _ENDINGS = {"cancelled": "Stopped.", "error": "The model failed before it finished."}
+_CAUSE_CHARACTERS = 500
 
-
-class _Facts(msgspec.Struct):
-    finish_reason: str = ""
+ShowMedia = Callable[[Media], Markup]
 
 
 @dataclass
@@ -47,9 +47,10 @@ class Article:
     @property
     def ending(self) -> str:
         """Why an incomplete message is so."""
-        with contextlib.suppress(KeyError, msgspec.ValidationError):
-            return _ENDINGS[msgspec.json.decode(self.entry.response_metadata or b"{}", type=_Facts).finish_reason]
-        return "This message was not finished."
+        facts = load(self.entry.response_metadata) if self.entry.response_metadata else {}
+        ending = _ENDINGS.get(text_at(facts, "finish_reason") or "", "This message was not finished.")
+        cause = text_at(object_at(facts, "error"), "message")
+        return f"{ending} {cause[:_CAUSE_CHARACTERS]}" if cause else ending
 
 
 class Layout(NamedTuple):
@@ -58,32 +59,34 @@ class Layout(NamedTuple):
     after: int | None
 
 
-def lay_out(window: Window, at: str | None) -> Layout:
+def lay_out(window: Window, at: str | None, show_media: ShowMedia) -> Layout:
     messages = paired(_without_split_exchanges(decode_all(window.entries), window, at))
     typesetter = Typesetter()
     articles: list[Article] = []
     waiting: dict[int, ToolUse] = {}  # By the identity of the result.
     for _, group in groupby(messages, lambda message: message.entry.seq):
-        shown = 0
-        for message in group:
+        shown, of_entry = 0, list(group)
+        for message in of_entry:
             entry = message.entry
             if (shown := shown + 1) > _MOST_PARTS:
                 articles[-1].body += Markup('<p class="note">More steps are in the JSON.</p>')
                 break
             calls = [part for part in message.parts if isinstance(part, ToolCall)]
             uses = [
-                ToolUse(one.name[:200], one.arguments[:200], typesetter.data(one.arguments))
+                ToolUse(one.name[:200], without_markers(one.arguments)[:200], typesetter.data(one.arguments))
                 for one in calls[:_MOST_PARTS]
             ]
             waiting.update((id(call.result), use) for call, use in zip(calls, uses, strict=False) if call.result)
             said: list[Part] = [part for part in message.parts if not isinstance(part, ToolCall | ToolResult)]
             results = [part for part in message.parts if isinstance(part, ToolResult)][:_MOST_PARTS]
             if said or calls or not results:
-                article = Article(entry, _label(message), _body(typesetter, said, False), uses, len(calls) - len(uses))
-                article.is_editable = message.role == "user" and _is_plain(message)
+                article = Article(
+                    entry, _label(message), _body(typesetter, show_media, said, False), uses, len(calls) - len(uses)
+                )
+                article.is_editable = words_of(of_entry) is not None
                 articles.append(article)
             for result in results:
-                article = Article(entry, "tool", _body(typesetter, result.parts, True))
+                article = Article(entry, "tool", _body(typesetter, show_media, result.parts, True))
                 use = waiting.pop(id(result), None)
                 # A result where the tree forks stands alone, so that its switcher shows.
                 if use and (entry.id not in window.siblings or shown > 1 or calls):
@@ -100,11 +103,6 @@ def _label(message: Message) -> str:
     return "item" if message.is_fragment and isinstance(message.parts[0], Opaque) else message.role
 
 
-def _is_plain(message: Message) -> bool:
-    """Editing sends the text again, so there must be nothing else."""
-    return lone_text(message.parts) is not None and isinstance((message.stored or {}).get("role"), str)
-
-
 def _without_split_exchanges(messages: list[Message], window: Window, at: str | None) -> list[Message]:
     """Leave the calls and results at an open edge to the next window, which holds the rest of them."""
     first, end = 0, len(messages)
@@ -117,19 +115,17 @@ def _without_split_exchanges(messages: list[Message], window: Window, at: str | 
     return messages if loses_target or first >= end else messages[first:end]
 
 
-def _body(typesetter: Typesetter, parts: list[Part], is_output: bool) -> Markup:
-    html = Markup().join(_part(typesetter, part, is_output) for part in parts[:_MOST_PARTS])
+def _body(typesetter: Typesetter, show_media: ShowMedia, parts: list[Part], is_output: bool) -> Markup:
+    html = Markup().join(_part(typesetter, show_media, part, is_output) for part in parts[:_MOST_PARTS])
     if len(parts) > _MOST_PARTS:
         html += Markup('<p class="note">{:,} more parts are in the JSON.</p>').format(len(parts) - _MOST_PARTS)
     return html
 
 
-def _part(typesetter: Typesetter, part: Part, is_output: bool) -> Markup:
+def _part(typesetter: Typesetter, show_media: ShowMedia, part: Part, is_output: bool) -> Markup:
     match part:
-        case Media(kind="image") if part.as_url:
-            return image(part.as_url)
         case Media():
-            return Markup('<p class="note">Attachment: {}</p>').format((part.filename or part.likely_type)[:200])
+            return show_media(part)
         case Opaque(kind="step-start") | ToolCall() | ToolResult():
             return Markup()
         case Opaque():

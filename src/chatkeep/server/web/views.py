@@ -1,5 +1,6 @@
 """The pages that show sessions, and the fragments that they load on scroll."""
 
+import functools
 import shlex
 from typing import Any
 
@@ -8,12 +9,15 @@ from starlette.responses import Response
 
 from chatkeep.api.endpoints import RequestContext
 from chatkeep.api.sessions import get_session, list_sessions
+from chatkeep.formats.inline_files import as_links
+from chatkeep.history.files.attachments import find_files_of
 from chatkeep.history.messages import browsing
 from chatkeep.model.callers import Scope
 from chatkeep.model.json_input import parse_strings
 from chatkeep.model.sessions import Session, SessionQuery
 from chatkeep.server.http.responses import JSON
 from chatkeep.server.web.chart import chart_of
+from chatkeep.server.web.files import show_media
 from chatkeep.server.web.markup import code_block
 from chatkeep.server.web.routing import Visit, route
 from chatkeep.server.web.transcript import lay_out
@@ -63,13 +67,14 @@ async def show_more_messages(visit: Visit, call: RequestContext, session_id: str
 @route("GET", "/sessions/{session_id}/messages/{message_id}", Scope.READ)
 async def show_raw_entry(visit: Visit, call: RequestContext, session_id: str, message_id: str) -> Response:
     entry = await browsing.read_entry(call.db, call.owner, session_id, message_id)
-    return Response(entry, media_type=JSON)
+    return Response(as_links(entry), media_type=JSON)
 
 
 async def _transcript(visit: Visit, call: RequestContext, session_id: str) -> dict[str, Any]:
     query = parse_strings(visit.query, browsing.WindowQuery)
     window = await browsing.read_window(call.db, call.owner, session_id, query)
-    return {"window": window, "at": query.at, "layout": await in_thread(lay_out, window, query.at)}
+    show = functools.partial(show_media, visit.url, await find_files_of(call.db, call.owner, window.entries))
+    return {"window": window, "at": query.at, "layout": await in_thread(lay_out, window, query.at, show)}
 
 
 async def _sidebar(visit: Visit, call: RequestContext) -> dict[str, Any]:

@@ -35,9 +35,8 @@ export function compose(form, transcript) {
   }
 
   async function edit(button) {
-    const entry = JSON.parse(await fetchText(button.dataset.edit));
-    editor.elements.text.value = entry.message.content;
-    editor.elements.replaces.value = entry.id;
+    editor.elements.text.value = await fetchText(button.dataset.edit);
+    editor.elements.replaces.value = button.closest("article").dataset.id;
     editor.parentElement.showModal();
   }
 
