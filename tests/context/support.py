@@ -11,6 +11,7 @@ from chatkeep.context.window import ContextRequest
 from chatkeep.formats.drafts import parse_drafts
 from chatkeep.formats.registry import CODECS
 from chatkeep.model.context import ContextSource
+from tests.files.samples import put_back
 from tests.support.api import body, create, session_path, tool_call
 
 SYSTEM = {"role": "system", "content": "Be brief."}
@@ -59,7 +60,11 @@ def as_entries(messages):
     drafts = parse_drafts(msgspec.Raw(json.dumps(messages).encode()))
     return [
         msgspec.structs.replace(
-            draft.entry, id=draft.entry.id if draft.has_chosen_id else f"m{at}", seq=at + 1, created_at=NOW
+            draft.entry,
+            message=msgspec.Raw(put_back(bytes(draft.entry.message), draft.files)),
+            id=draft.entry.id if draft.has_chosen_id else f"m{at}",
+            seq=at + 1,
+            created_at=NOW,
         )
         for at, draft in enumerate(drafts)
     ]
@@ -74,4 +79,4 @@ def fit(entries, max_tokens=AMPLE, count=one_each, page_size=3, format="chat", a
 
     source = ContextSource([], None, len(entries), [], str(len(entries)))
     request = ContextRequest(max_tokens, CODECS[format], alternate, Counter(count_message=count))
-    return json.loads(msgspec.json.encode(asyncio.run(fit_context(source, read_page, request))))
+    return json.loads(msgspec.json.encode(asyncio.run(fit_context(source, read_page, None, request))))

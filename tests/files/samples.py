@@ -4,6 +4,8 @@ import base64
 import hashlib
 import random
 
+from chatkeep.formats.inline_files import markers_in, spell
+
 
 def picture(size=3000, seed=0):
     return b"\x89PNG\r\n\x1a\n" + random.Random(seed).randbytes(size)
@@ -23,6 +25,12 @@ def path_of(content):
 
 def encoded(content):
     return base64.b64encode(content).decode()
+
+
+def put_back(stored, files):
+    for marker in reversed(markers_in(stored)):
+        stored = stored[: marker.start] + spell(files[marker.file_id], marker.spelling) + stored[marker.end :]
+    return stored
 
 
 def with_picture(content):

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from chatkeep import Chatkeep
 from chatkeep.errors import NotFound, TooLarge
-from chatkeep.formats.inline_files import markers_in, move_out, spell
+from chatkeep.formats.inline_files import move_out, spell
 from chatkeep.formats.registry import CODECS
 from chatkeep.maintenance.upgrading import refresh_stale_sessions
 from chatkeep.model import limits
-from tests.files.samples import encoded, id_of, in_each_format, path_of, pdf, picture, with_pdf, with_picture
+from tests.files.samples import encoded, id_of, in_each_format, path_of, pdf, picture, put_back, with_pdf, with_picture
 from tests.support.api import append, body, create, pages, session_path
 from tests.support.released import released_environment
 from tests.support.servers import clean_environment, query
@@ -72,9 +72,7 @@ def test_moving_out_can_be_undone(found):
     message = b'{"parts":["%b"]}' % b'","'.join(strings)
     stored, files = move_out(message, [encoded(content) for content, _, _ in found])
     assert set(files.values()) >= {content for content, _, _ in found if len(content) >= 36}
-    for marker in reversed(markers_in(stored)):
-        stored = stored[: marker.start] + spell(files[marker.file_id], marker.spelling) + stored[marker.end :]
-    assert stored == message
+    assert put_back(stored, files) == message
 
 
 def test_every_door_gives_the_bytes_or_the_path(api):

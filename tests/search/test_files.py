@@ -136,3 +136,10 @@ async def test_the_words_go_with_the_message(db, store):
     rows = repr(await all_rows(db))
     assert not [word for word in words if word in rows or (store.endswith(".db") and files_holding(store, word))]
     await assert_always(db, zanzibar=[], quokka=[], wombat=[], ferry=["kept"])
+
+
+async def test_a_name_that_a_file_gets_after_it_was_indexed_is_searched(db):
+    await start(db, user([chat_part(PDF._replace(name="first.pdf"))]), entry(user([by_id(PDF)]), id="named"))
+    await assert_always(db, ticket=[])
+    await upload(db, PDF)
+    await assert_always(db, ticket=["named"])

@@ -4,8 +4,8 @@ import mimetypes
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from chatkeep.formats.inline_files import FILE_ID
 from chatkeep.formats.message import UNKNOWN_MEDIA_TYPE, Media, Message, Opaque, Part, Text, ToolResult
+from chatkeep.formats.traits import file_id_of
 from chatkeep.model import limits
 from chatkeep.model.files import PLAIN_TEXT
 
@@ -35,9 +35,9 @@ def _attached(part: Part, files: Mapping[str, NamedFile | None]) -> Part:
         parts = [_attached(one, files) for one in part.parts]
         if parts != part.parts:
             part.parts, part.stored = parts, None
-    if type(part) is not Media or not (named := FILE_ID.search(part.file_id or part.url or "")):
+    if type(part) is not Media or part.data or not (file_id := file_id_of(part)):
         return part
-    if (file := files.get(named[0])) is None:
+    if (file := files.get(file_id)) is None:
         return part if part.url and not part.url.startswith("/") else Opaque("file", is_content=True)
     filename = part.filename or file.filename
     if file.text is not None:

@@ -21,6 +21,7 @@ from chatkeep.history.files.rows import (
 )
 from chatkeep.history.files.uses import GIVE_UP
 from chatkeep.history.idempotency import change_once
+from chatkeep.history.search.invalidation import note_named_file
 from chatkeep.history.time_slices import let_others_write
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner, Scope
@@ -113,6 +114,9 @@ async def check_quota(reader: Database | Transaction, owner: Owner, sizes: Mappi
 
 async def _hold(tx: Transaction, owner_id: int, file_id: str, new: NewUpload) -> FileRow:
     """A file that is in use keeps its name, since searches and contexts show it."""
+    nameless = f"owner = $1 AND id = $2 AND {IS_LIVE} AND filename IS NULL AND {_USED.format('')}"
+    if await tx.fetch(f"SELECT 1 FROM files WHERE {nameless}", owner_id, file_id):
+        await note_named_file(tx, owner_id, file_id)
     [row] = await tx.fetch(
         f"UPDATE files SET filename = CASE WHEN filename IS NOT NULL AND {_USED.format('')} THEN filename ELSE $3 END, "
         f"purpose = $4, expires_at = $5 WHERE owner = $1 AND id = $2 AND {IS_LIVE} RETURNING {FILE_COLUMNS}",

@@ -45,6 +45,19 @@ async def note_new_title(tx: Transaction, session: SessionRow) -> None:
     session.title_segment = TITLE_IN_BACKLOG
 
 
+async def note_named_file(tx: Transaction, owner_id: int, file_id: str) -> None:
+    """Call when a file gets its first name. It is new text in each message that has the file's id."""
+    users = "SELECT session FROM file_uses WHERE owner = $1 AND file = $2"
+    await tx.apply(
+        f"UPDATE sessions SET edits = edits + 1 WHERE owner + 0 = $1 AND number IN ({users})", owner_id, file_id
+    )
+    await tx.apply(
+        f"UPDATE search_segments SET state = {State.OUTDATED:d} WHERE owner + 0 = $1 AND state < {State.OUTDATED:d} "
+        f"AND id IN (SELECT segment FROM search_spans WHERE session IN ({users}))",
+        *(owner_id, file_id),
+    )
+
+
 async def _update(tx: Transaction, session: SessionRow, assignment: str) -> None:
     await tx.apply(f"UPDATE sessions SET {assignment} WHERE owner = $1 AND number = $2", session.owner, session.number)
 
