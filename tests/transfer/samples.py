@@ -1,6 +1,8 @@
 """Small exports in each program's format, and ways to look at what an import stored."""
 
+import io
 import json
+import zipfile
 
 from tests.support.api import assistant, user
 
@@ -103,6 +105,70 @@ CODE_BLOCK = (
     '<details type="code_interpreter" done="true" output="{&quot;stdout&quot;: &quot;2&quot;}">\n'
     "<summary>Analyzed</summary>\n```python\nprint(1 < 2 and '&amp;')\n```\n</details>"
 )
+
+
+def png(seed):
+    return b"\x89PNG\r\n\x1a\n" + seed.encode() * 20
+
+
+def zip_of(members, method=zipfile.ZIP_DEFLATED):
+    """What is not bytes is written as JSON."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content if isinstance(content, bytes) else json.dumps(content))
+    return buffer.getvalue()
+
+
+def pictured(role, *parts, **metadata):
+    """A ChatGPT message, in which each address is an image."""
+    parts = [{"content_type": "image_asset_pointer", "asset_pointer": one} if "://" in one else one for one in parts]
+    return node(role, "", content={"content_type": "multimodal_text", "parts": parts}, metadata=metadata)
+
+
+PDF, DRAWING = b"%PDF-1.7 timetable", b"RIFF\0\0\0\0WEBP a drawing"
+UUID = "0f6e1a52-7c1d-4b8e-9a30-5d2c4e6f8a1b"
+_CHATGPT_UPLOADS = [
+    {"id": "file-Photo", "name": "Tromsø.png", "mime_type": "image/png"},
+    {"id": "file-Gone", "name": "gone.csv", "mime_type": "text/csv"},
+    {"id": "file_00ab", "name": "times.pdf", "mime_type": "application/pdf"},
+]
+_CLAUDE_UPLOADS = {
+    "attachments": [{"file_name": "times.pdf", "extracted_content": "06:25"}],
+    "files": [{"file_name": "image.png", "file_uuid": UUID}, {"file_name": "gone.png"}],
+}
+# The members of an account's zip.
+WITH_FILES = {
+    "chatgpt": {
+        "conversations.json": [
+            thread(
+                pictured("user", "file-service://file-Photo", "Look", attachments=_CHATGPT_UPLOADS),
+                node("assistant", "Draw", recipient="dalle.text2im"),
+                pictured("tool", "file-service://file-Drawn", "sediment://file_00cd"),
+                node("assistant", "There"),
+                pictured("user", "sediment://file_00ef"),
+            )
+        ],
+        "user.json": {},
+        "file-Photo-Tromsø.png": png("photo"),
+        "file-PhotoOfAnother-x.png": png("other"),
+        "file_00ab.dat": PDF,
+        f"dalle-generations/file-Drawn-{UUID}.webp": DRAWING,
+        f"user-Xy1/file_00cd-{UUID}.png": png("generated"),
+        "file_00ef.dat": png("pasted"),
+    },
+    "claude": {
+        "conversations.json": [claude({"uuid": "q", "sender": "human", "text": "Look", **_CLAUDE_UPLOADS})],
+        "users.json": [],
+        "attachments/times.pdf": PDF,
+        f"attachments/{UUID}.png": png("photo"),
+    },
+}
+
+
+def named_files(owner):
+    """The filename and the bytes of each `file` part of the only chat."""
+    parts = [part for one in messages_of(owner) if isinstance(one["content"], list) for part in one["content"]]
+    return [(part["file"]["filename"], owner.files.read(part["file"]["file_id"])) for part in parts if "file" in part]
 
 
 def openwebui_reply(**reply):

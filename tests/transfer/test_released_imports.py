@@ -17,16 +17,19 @@ from tests.support.stores import on_store, problems
 from tests.transfer.samples import (
     CODE_BLOCK,
     EXCHANGES,
+    WITH_FILES,
     WITH_UPLOAD,
     chain,
     counts,
     librechat_reply,
+    named_files,
     node,
     only_chat,
     openwebui_reply,
     thread,
     tool_node,
     widget_state,
+    zip_of,
 )
 
 IMPORT = """
@@ -35,7 +38,7 @@ from pathlib import Path
 from chatkeep import Chatkeep
 
 with Chatkeep(sys.argv[1]) as keep:
-    for path in Path(sys.argv[2]).glob("*.json"):
+    for path in Path(sys.argv[2]).glob("*.export"):
         assert keep.user(path.stem).import_files(path)["created"] == 1, path
     renamed, deleted = (keep.user(name) for name in ("renamed", "deleted"))
     renamed.session(renamed.sessions()[0]["id"]).update(title="Mine", archived=True)
@@ -66,6 +69,7 @@ RECOVERED = {
     "lone thinking": [user("Q"), assistant([SIGNED]), assistant("A")],
 }
 UPLOADS = {f"{name} upload": export("old") for name, export in WITH_UPLOAD.items()}
+ZIPS = {f"{name} zip": members for name, members in WITH_FILES.items()}
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +77,9 @@ def upgraded(new_store, tmp_path_factory):
     """Each file was imported by a user of its name."""
     store, folder = new_store(), tmp_path_factory.mktemp("released")
     for name, export in (SAME | RECOVERED | UPLOADS | dict.fromkeys(("renamed", "untouched"), chain("a"))).items():
-        (folder / f"{name}.json").write_text(json.dumps(export))
+        (folder / f"{name}.export").write_text(json.dumps(export))
+    for name, members in ZIPS.items():
+        (folder / f"{name}.export").write_bytes(zip_of(members))
     environment = clean_environment(**released_environment(1, folder))
     subprocess.run([sys.executable, "-c", IMPORT, store, folder], env=environment, check=True)
     with Chatkeep(store) as keep:
@@ -96,6 +102,19 @@ def test_what_was_left_out_joins_the_stored_chat(upgraded, save, name):
 @pytest.mark.parametrize("name", WITH_UPLOAD)
 def test_a_renamed_upload_does_not_double_the_chat(upgraded, save, name):
     assert counts(upgraded.user(f"{name} upload").import_files(save(WITH_UPLOAD[name]("new")))) == {"unchanged": 1}
+
+
+@pytest.mark.parametrize("name", ZIPS)
+def test_a_chat_keeps_its_id_and_gains_the_files_of_its_zip(upgraded, save, name):
+    owner, fresh, path = upgraded.user(name), upgraded.user(f"fresh {name}"), save(zip_of(ZIPS[name]))
+    session_id = only_chat(owner).id
+    assert named_files(owner) == []
+    report = owner.import_files(path)
+    assert (counts(report), report["messages_added"], report["differing"]) == ({"updated": 1}, 0, [])
+    fresh.import_files(path)
+    assert only_chat(owner).id == only_chat(fresh).id == session_id
+    assert named_files(owner) == named_files(fresh) != []
+    assert counts(owner.import_files(path)) == {"unchanged": 1}
 
 
 def test_a_label_that_may_be_a_persons_stays(upgraded, save):

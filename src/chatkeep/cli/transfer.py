@@ -10,6 +10,7 @@ import typer
 from chatkeep.api.inputs import check_body_size, parse_body
 from chatkeep.cli.options import DEFAULT_DB, App, AsJson, Db, User, choose_app, find_owner, read_store, with_store
 from chatkeep.cli.output import one_line, print_json
+from chatkeep.history.files.uploads import upload_file
 from chatkeep.history.sessions.importing import import_sessions
 from chatkeep.model.callers import DEFAULT_APP, Owner
 from chatkeep.model.names import check_ids
@@ -56,6 +57,7 @@ def import_files(
             return await import_paths(
                 found,
                 send,
+                lambda new: upload_file(store, owner, new, quota=0),  # No quota binds the operator.
                 project=project,
                 dry_run=dry_run,
                 progress=lambda done, total: progress.update(bar, completed=done, total=total),
@@ -91,6 +93,8 @@ def _print_report(report: ImportReport) -> None:
         print("Dry run: nothing was stored.")
     print(f"Conversations: {', '.join(f'{count} {label}' for label, count in counts.items() if count) or 'none'}.")
     print(f"Messages {'to add' if report['dry_run'] else 'added'}: {report['messages_added']}.")
+    if report["files"]:
+        print(f"Images and other files: {report['files']}.")
     if report["messages_differing"]:
         print(f"Messages that differ from the stored ones, which stay: {report['messages_differing']}.")
     if report["files_passed_over"]:

@@ -383,7 +383,14 @@ class AsyncUser:
             return decode(await self._caller.send(transfer.import_sessions, body=body), type=Imported)
 
         found = files.existing_paths(flatten(paths))
-        return await importer.import_paths(found, send, project=project, dry_run=dry_run, progress=progress)
+        return await importer.import_paths(
+            found,
+            send,
+            lambda new: self.files.upload(new.file, filename=new.filename, purpose=new.purpose),
+            project=project,
+            dry_run=dry_run,
+            progress=progress,
+        )
 
     async def export(self, path: str | os.PathLike[str], *, format: ExportFormat = "chatkeep") -> None:
         """Write all of this user's sessions to a private file, whole or not at all."""

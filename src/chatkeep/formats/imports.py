@@ -17,7 +17,9 @@ from chatkeep.formats.drafts import (
     piece_without_files,
     to_draft,
 )
-from chatkeep.formats.message import Reasoning
+from chatkeep.formats.fields import load, object_at, text_at
+from chatkeep.formats.inline_files import FILE_ID
+from chatkeep.formats.message import Reasoning, text_of
 from chatkeep.formats.registry import decode
 from chatkeep.model.entries import Entry
 from chatkeep.model.errors import InvalidRequest
@@ -29,6 +31,7 @@ from chatkeep.model.transfer import ImportedEntry, ImportedSession
 
 _ATTACHMENT = re.compile(r"^\[Attachment[:\]]", re.MULTILINE)
 _IMAGE = re.compile(r"^\[Image[:\]].*", re.MULTILINE)
+_MENTION = re.compile(r"^\[(?:Attachment|Image)[:\]].*", re.MULTILINE)
 _decode_time = msgspec.json.Decoder(ZonedTime).decode
 
 
@@ -99,6 +102,37 @@ def is_same_entry(stored: Entry, sent: Entry) -> bool:
 def differs_only_in_files(stored: Entry, sent: Entry) -> bool:
     """Programs rename uploads, and move them, between one export and the next."""
     return _typed(stored) == _typed(sent)
+
+
+def has_more_files(entry: Entry, other: Entry) -> bool:
+    """Whether they are one message, imported once with files that the other export lacked."""
+    if entry.format != "chat" or other.format != "chat":
+        return False
+    (files, rest), (other_files, other_rest) = _apart_from_files(entry), _apart_from_files(other)
+    return files > other_files and rest == other_rest
+
+
+def has_mention(entry: Entry) -> bool:
+    return any(
+        _MENTION.search(text_of(message.result.parts if message.result else message.parts)) for message in decode(entry)
+    )
+
+
+def _apart_from_files(entry: Entry) -> tuple[set[str], object]:
+    """The ids that a chat message names, and all else that it has, less its mentions."""
+    message = load(entry.message)
+    content = message.get("content") or []
+    files: set[str] = set()
+    rest: list[object] = []
+    for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        fields = part if isinstance(part, dict) else {}
+        if FILE_ID.fullmatch(file_id := text_at(object_at(fields, "file"), "file_id") or ""):
+            files.add(file_id)
+        elif (text := text_at(fields, "text")) is not None:
+            rest += _MENTION.sub("", text).split()
+        else:
+            rest.append(part)
+    return files, message | {"content": rest}
 
 
 def _has_thinking(entry: Entry) -> bool:

@@ -63,6 +63,7 @@ class Resume(Struct, forbid_unknown_fields=True):
     has_added: bool
     state_differs: bool = False
     has_new_labels: bool = False
+    has_new_files: bool = False
 
 
 class ImportedSession(Struct, forbid_unknown_fields=True):
@@ -133,7 +134,7 @@ class NamedSession(TypedDict):
 class ImportReport(TypedDict):
     """`created`, `updated`, `unchanged` and `empty` count conversations."""
 
-    ok: bool  # Nothing failed, and at least one conversation was found.
+    ok: bool  # Nothing failed, and at least one conversation or file was found.
     dry_run: bool
     created: int
     updated: int
@@ -141,6 +142,7 @@ class ImportReport(TypedDict):
     empty: int
     messages_added: int
     messages_differing: int
+    files: int  # Stored beside the messages, or there already.
     files_passed_over: int
     failures: list[ImportFailure]
     differing: list[NamedSession]  # Those with `messages_differing`.

@@ -36,6 +36,15 @@ class Written(NamedTuple):
     call_ids: tuple[str, ...]
 
 
+class MentionedFile(NamedTuple):
+    """A file that may lie beside the conversations."""
+
+    keys: list[str]  # To find it by among an export's `Members`.
+    name: str | None
+    mention: str | None  # The paragraph that it replaces.
+    is_image: bool = False
+
+
 class Node(Struct):
     """One message of the source, as Chat Completions messages: none if it is hidden, several if it used tools."""
 
@@ -49,6 +58,7 @@ class Node(Struct):
     # from one share its number, and one that was put between others has none.
     numbers: list[int | None] | None = None
     unread: str | None = None  # The place of text that is in none of its messages.
+    files: list[MentionedFile] | None = None  # Of its last message.
 
     def placed(self, id_: str | None, parent: str | None, time: str | None = None, model: Any = None) -> "Node":
         self.id, self.parent, self.time, self.model = id_, parent, time, model
@@ -107,6 +117,10 @@ def as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     return encode(value).decode()
+
+
+def as_name(value: Any) -> str | None:
+    return value if value and isinstance(value, str) else None
 
 
 def as_id(value: Any) -> str | None:

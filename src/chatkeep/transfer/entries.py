@@ -16,6 +16,7 @@ from chatkeep.model.transfer import DERIVED_ID_PREFIX, SOURCE_ID_KEY, SOURCE_KEY
 from chatkeep.transfer.conversation import (
     Conversation,
     Json,
+    MentionedFile,
     Node,
     as_id,
     as_text,
@@ -25,13 +26,15 @@ from chatkeep.transfer.conversation import (
     is_thinking,
 )
 
+_MOST_FILES = 200  # Of one message, whose text is searched for each.
 _encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
 class Flattened(NamedTuple):
     labels: Json
-    entries: list[Raw]
+    entries: list[Json]
     head_id: str | None
+    mentions: list[tuple[Json, MentionedFile]]  # Each with its message. The ids stand for messages without files.
 
 
 class Sightings:
@@ -82,11 +85,22 @@ def flatten(conversation: Conversation, sightings: Sightings) -> Flattened | Non
     identity = _identity(as_chat if as_chat.opening else tree, sightings)
     if as_chat.opening and len(as_chat.entries) < len(entries):  # The id does not stand for all of it.
         identity["match"] = "messages"
+    head_id = _head(conversation, tree.places) or entries[-1]["id"]
+    mentions = [
+        (node.messages[-1], file)
+        for node in conversation.nodes
+        if node.messages
+        for file in (node.files or [])[:_MOST_FILES]
+    ]
+    shown = {id(entry["message"]) for entry in entries} if mentions else set()
+    return Flattened(_labels(tree) | identity, entries, head_id, [one for one in mentions if id(one[0]) in shown])
+
+
+def encode_entries(entries: list[Json]) -> list[Raw]:
     encoded = [encode(entry) for entry in entries]
     for one in encoded:
         check_depth(one, limits.JSON_DEPTH - 1)  # As its own line of an export, it gains a level.
-    head_id = _head(conversation, tree.places) or entries[-1]["id"]
-    return Flattened(_labels(tree) | identity, list(map(Raw, encoded)), head_id)
+    return list(map(Raw, encoded))
 
 
 def _grow(conversation: Conversation) -> _Tree:

@@ -2,8 +2,6 @@
 
 import contextlib
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator
 from enum import Enum, auto
 from typing import IO, Any
@@ -14,10 +12,12 @@ from chatkeep.formats.imports import check_session
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest
 from chatkeep.transfer import archive, sources
+from chatkeep.transfer.attaching import Attacher
 from chatkeep.transfer.conversation import Conversation, Json, encode, first_of
-from chatkeep.transfer.entries import Sightings, flatten
-from chatkeep.transfer.files import Failure, InputFile, describe
+from chatkeep.transfer.entries import Sightings, encode_entries, flatten
+from chatkeep.transfer.files import READ_ERRORS, Failure, InputFile, describe
 from chatkeep.transfer.json_reader import Record, read_records, read_start, too_large
+from chatkeep.transfer.new_files import NewFile
 from chatkeep.transfer.other_files import WHICH_FILE, NotAnExport, explain_manifest
 from chatkeep.transfer.parts import Cutter, Part
 
@@ -35,12 +35,13 @@ class Skipped(Enum):
     OTHER_FILE = auto()
 
 
-Event = Part | Failure | Skipped
+Event = Part | NewFile | Failure | Skipped
 
 
 class FileReader:
-    def __init__(self, file: InputFile) -> None:
+    def __init__(self, file: InputFile, attacher: Attacher) -> None:
         self._file = file
+        self._attacher = attacher
         self._stream: IO[bytes] | None = None
 
     @property
@@ -59,7 +60,7 @@ class FileReader:
                     yield Skipped.OTHER_FILE
         except NotAnExport as error:
             yield Failure(self._file.name, error.message) if self._file.must_hold_chats else Skipped.OTHER_FILE
-        except (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError, InvalidRequest) as error:
+        except READ_ERRORS as error:
             yield Failure(self._file.name, describe(error))
 
     def _read_chats(self, records: Iterator[Record], start: bytes) -> Iterator[Event]:
@@ -79,7 +80,7 @@ class FileReader:
                 elif len(waiting) >= _MOST_UNKNOWN_AT_START:
                     break
                 if reader is not None:
-                    yield from _convert(reader, value, where, sightings)
+                    yield from self._convert(reader, value, where, sightings)
         if not is_export:
             unreadable = [failure for failure in waiting if failure.cause != _UNKNOWN]
             if unreadable and (self._file.must_hold_chats or _KEY_OF_A_CHAT.search(start)):
@@ -88,6 +89,33 @@ class FileReader:
                 yield Failure(self._file.name, explain_manifest(self._file.name, start) or f"{_UNKNOWN} {WHICH_FILE}")
             else:
                 yield Skipped.OTHER_FILE
+
+    def _convert(self, reader: sources.Reader, record: Json, where: str, sightings: Sightings) -> Iterator[Event]:
+        try:
+            conversation = reader(record)
+            flattened, left_out = flatten(conversation, sightings), _left_out(conversation)
+            if flattened is None:
+                yield Failure(where, left_out) if left_out else Skipped.EMPTY_CONVERSATION
+                return
+            lacks_files = False
+            if self._file.beside:
+                for event in self._attacher.attach(flattened.mentions, *self._file.beside, where):
+                    lacks_files = lacks_files or isinstance(event, Failure)
+                    yield event
+            cutter, entries = Cutter(where, flattened.labels), encode_entries(flattened.entries)
+            parts = [part for entry in entries for part in cutter.add("entries", entry)]
+            parts.append(cutter.finish(flattened.head_id))
+            parts[-1].left_out, parts[-1].lacks_files = left_out, lacks_files
+            if len(parts) > 1:  # The store would find a fault in a later part only after it had kept the earlier ones.
+                check_session(Raw(encode(flattened.labels | {"entries": entries})))
+            del conversation, flattened  # They are several times the size of the parts, which wait to be sent.
+            yield from parts
+        except InvalidRequest as error:
+            yield Failure(where, error.message)
+        except RecursionError:
+            yield Failure(where, f"A message is nested too deeply; the limit is {limits.JSON_DEPTH} levels.")
+        except (TypeError, AttributeError):
+            yield Failure(where, "A field of a message has a type that its format does not allow.")
 
 
 def _conversations(records: Iterator[Record]) -> Iterator[Record]:
@@ -118,27 +146,6 @@ def _conversations(records: Iterator[Record]) -> Iterator[Record]:
 
 def _are_conversations(values: Any) -> bool:
     return isinstance(values, list) and any(isinstance(one, dict) and sources.reader_for(one) for one in values[:3])
-
-
-def _convert(reader: sources.Reader, record: Json, where: str, sightings: Sightings) -> list[Event]:
-    try:
-        conversation = reader(record)
-        flattened, left_out = flatten(conversation, sightings), _left_out(conversation)
-        if flattened is None:
-            return [Failure(where, left_out) if left_out else Skipped.EMPTY_CONVERSATION]
-        cutter = Cutter(where, flattened.labels)
-        parts = [part for entry in flattened.entries for part in cutter.add("entries", entry)]
-        parts.append(cutter.finish(flattened.head_id))
-        parts[-1].left_out = left_out
-        if len(parts) > 1:  # The store would find a fault in a later part only after it had kept the earlier ones.
-            check_session(Raw(encode(flattened.labels | {"entries": flattened.entries})))
-        return [*parts]
-    except InvalidRequest as error:
-        return [Failure(where, error.message)]
-    except RecursionError:
-        return [Failure(where, f"A message is nested too deeply; the limit is {limits.JSON_DEPTH} levels.")]
-    except (TypeError, AttributeError):
-        return [Failure(where, "A field of a message has a type that its format does not allow.")]
 
 
 def _left_out(conversation: Conversation) -> str | None:

@@ -6,14 +6,19 @@ import os
 import re
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, NamedTuple, TypeVar
 
+from chatkeep.history.files.uploads import check_file_size
 from chatkeep.model import limits
 from chatkeep.model.errors import InvalidRequest, LimitExceeded, NotFound
+from chatkeep.transfer.members import Members
 
 P = TypeVar("P", bound=PurePath)
+
+READ_ERRORS = (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError, UnicodeError, InvalidRequest)
 
 _BUFFER_BYTES = 256 * limits.KIB
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -26,6 +31,7 @@ class InputFile(NamedTuple):
     size: int
     open: Callable[[], IO[bytes]]
     must_hold_chats: bool
+    beside: tuple[Members, PurePath] | None = None  # The zip or folder that it came in, and its own folder in that.
 
 
 class Failure(NamedTuple):
@@ -64,10 +70,14 @@ class Inputs:
         found = [
             Path(top, name).relative_to(folder) for top, _, names in os.walk(folder, onerror=note) for name in names
         ]
-        for path in self._choose(found, (*_JSON_SUFFIXES, ".zip")):
-            self._add_file(folder / path, bool(_CONVERSATIONS.fullmatch(path.name)))
+        chosen = self._choose(found, (*_JSON_SUFFIXES, ".zip"))
+        members = Members(set(found).difference(chosen), functools.partial(_open_in_folder, folder))
+        for path in chosen:
+            self._add_file(folder / path, bool(_CONVERSATIONS.fullmatch(path.name)), (members, path.parent))
 
-    def _add_file(self, file: Path | Upload, must_hold_chats: bool) -> None:
+    def _add_file(
+        self, file: Path | Upload, must_hold_chats: bool, beside: tuple[Members, PurePath] | None = None
+    ) -> None:
         name = str(file) if isinstance(file, Path) else file.name
 
         def open_file() -> IO[bytes]:
@@ -82,13 +92,13 @@ class Inputs:
             with open_file() as stream:
                 is_zip, size = stream.read(2) == b"PK", os.fstat(stream.fileno()).st_size
             if is_zip:
-                self._add_zip(name, self._zips.enter_context(open_file()), must_hold_chats)
+                self._add_zip(name, self._zips.enter_context(open_file()), size, must_hold_chats)
             else:
-                self.files.append(InputFile(name, size, open_file, must_hold_chats))
-        except (OSError, zipfile.BadZipFile, NotImplementedError, UnicodeError, InvalidRequest) as error:
+                self.files.append(InputFile(name, size, open_file, must_hold_chats, beside))
+        except READ_ERRORS as error:
             self.failures.append(Failure(name, describe(error)))
 
-    def _add_zip(self, where: str, stream: IO[bytes], must_hold_chats: bool) -> None:
+    def _add_zip(self, where: str, stream: IO[bytes], size: int, must_hold_chats: bool) -> None:
         # zipfile has no public way to tell this before it has made an object of each name.
         end_record = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
         if end_record and end_record[zipfile._ECD_SIZE] > limits.ZIP_DIRECTORY_BYTES:  # type: ignore[attr-defined]
@@ -104,13 +114,19 @@ class Inputs:
             limit = f"{limits.UNPACKED_BYTES // limits.GIB} GiB"
             raise LimitExceeded(f"The zip's JSON unpacks to more than the limit of {limit}. Unpack it yourself.")
         for member in chosen.values():
-            # Other methods are unpacked in steps of any size.
-            if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise InvalidRequest("The zip is encrypted, or not packed with deflate. Unpack it yourself.")
+            _check_packing(member)
+
+        def open_member(path: PurePath) -> IO[bytes]:
+            _check_packing(member := members[PurePosixPath(path)])
+            check_file_size(member.file_size)
+            return archive.open(member)
+
+        # Pictures hardly shrink, so a real export of any size fits.
+        others = Members(members.keys() - chosen.keys(), open_member, size + limits.UNPACKED_BYTES)
         for name, member in chosen.items():
             opener = functools.partial(archive.open, member)
             is_main = bool(_CONVERSATIONS.fullmatch(name.name))
-            self.files.append(InputFile(f"{where}/{name}", member.file_size, opener, is_main))
+            self.files.append(InputFile(f"{where}/{name}", member.file_size, opener, is_main, (others, name.parent)))
 
     def _choose(self, paths: list[P], suffixes: tuple[str, ...]) -> list[P]:
         """In an account's export only the conversations count: an upload beside them may look like a chat too."""
@@ -125,6 +141,21 @@ class Inputs:
         ]
         self.passed_over += len(paths) - len(chosen)
         return chosen
+
+
+def _check_packing(member: zipfile.ZipInfo) -> None:
+    # Other methods are unpacked in steps of any size.
+    if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InvalidRequest("The zip is encrypted, or not packed with deflate. Unpack it yourself.")
+
+
+def _open_in_folder(folder: Path, path: PurePath) -> IO[bytes]:
+    """Links to folders were not followed when it was listed."""
+    file = folder / path
+    if file.is_symlink() or not file.is_file() or _is_open_store(file):
+        raise InvalidRequest("It is a link, a device or a store, and not a file of the export.")
+    check_file_size(file.stat().st_size)
+    return file.open("rb")
 
 
 def existing_paths(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:

@@ -4,26 +4,30 @@ import re
 from collections.abc import AsyncIterator
 from itertools import groupby
 
+from chatkeep.formats.inline_files import MARK, as_links
 from chatkeep.formats.message import Media, Opaque, Part, Refusal, Text, ToolCall, ToolResult, text_of
 from chatkeep.history.messages.transcripts import PACED_PAGE, open_transcript
 from chatkeep.history.time_slices import Pace
-from chatkeep.model.callers import Owner
-from chatkeep.storage import Database
+from chatkeep.transfer.writer import Writer
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>#&|~!$]")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-async def write_session(db: Database, owner: Owner, number: int) -> AsyncIterator[bytes]:
-    transcript = await open_transcript(db, owner, number, PACED_PAGE)
-    session, pace = transcript.session, Pace()
-    yield f"# {_inline(session.title)}\n\nSession {_inline(session.id)}, begun {_time(session.created_at)}\n\n".encode()
-    async for run in transcript.runs():
-        for message in run:
-            await pace.rest_if_due()
-            if blocks := _blocks(message.result.parts if message.result else message.parts):
-                when = "" if message.entry.time_is_estimated else f", {_time(message.entry.created_at)}"
-                yield "\n\n".join([f"## {message.role.capitalize()}{when}", *blocks, ""]).encode()
+class MarkdownWriter(Writer):
+    media_type, file_name = "text/markdown", "chatkeep.md"
+
+    async def session(self, number: int) -> AsyncIterator[bytes]:
+        transcript = await open_transcript(self.db, self.owner, number, PACED_PAGE)
+        session, pace = transcript.session, Pace()
+        yield f"# {_inline(session.title)}\n\n".encode()
+        yield f"Session {_inline(session.id)}, begun {_time(session.created_at)}\n\n".encode()
+        async for run in transcript.runs():
+            for message in run:
+                await pace.rest_if_due()
+                if blocks := _blocks(message.result.parts if message.result else message.parts):
+                    when = "" if message.entry.time_is_estimated else f", {_time(message.entry.created_at)}"
+                    yield "\n\n".join([f"## {message.role.capitalize()}{when}", *blocks, ""]).encode()
 
 
 def _blocks(parts: list[Part]) -> list[str]:
@@ -50,6 +54,8 @@ def _other_blocks(part: Part) -> list[str]:
 
 
 def _fenced(text: str) -> str:
+    if MARK.decode() in text:  # A call or a result may repeat a file of its message.
+        text = as_links(text.encode(errors="replace")).decode()
     fence = "`" * (1 + max(map(len, re.findall("```+", text)), default=2))
     return f"{fence}text\n{_printable(text)}\n{fence}"
 

@@ -21,6 +21,7 @@ class Part(Struct):
     is_first: bool = True
     is_last: bool = False
     left_out: str | None = None  # On the last part: why the session lacks some of its source's text.
+    lacks_files: bool = False  # On the last part: some that are in the export could not be stored.
 
 
 class Cutter:

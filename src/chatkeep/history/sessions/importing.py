@@ -1,7 +1,8 @@
 """Storing imported sessions, many to a transaction.
 
 An import only adds, except for the labels that `source_labels` names. What a session already has stays as it is: its
-messages, the marks of its deleted messages, and a head that has moved on to messages written here.
+messages, the marks of its deleted messages, and a head that has moved on to messages written here. A message changes
+only to gain a file that it mentions.
 """
 
 from collections import Counter
@@ -12,14 +13,22 @@ from msgspec import UNSET, Raw
 from msgspec.structs import replace
 
 from chatkeep.formats.drafts import Draft, split_list
-from chatkeep.formats.imports import CheckedSession, check_session, differs_only_in_files, is_same_entry
+from chatkeep.formats.imports import (
+    CheckedSession,
+    check_session,
+    differs_only_in_files,
+    has_mention,
+    has_more_files,
+    is_same_entry,
+)
+from chatkeep.formats.inline_files import named_ids_in
 from chatkeep.formats.message import INSTRUCTION_ROLES
 from chatkeep.history.accounts.ownership import ensure_owner, select_sessions, session_not_found, set_columns
 from chatkeep.history.checkpoints.importing import StateDiffers, import_state, newest_checkpoint_id
 from chatkeep.history.checkpoints.rows import find_thread
-from chatkeep.history.files.uses import add_uses_of
+from chatkeep.history.files.uses import add_uses, add_uses_of
 from chatkeep.history.idempotency import Receipt, write_once
-from chatkeep.history.messages.appending import number_entry
+from chatkeep.history.messages.appending import number_entry, rewrite_entry
 from chatkeep.history.messages.tree import Node, check_named_bytes, last_living, move_head, select_by_id, weigh_by_id
 from chatkeep.history.sessions.lifecycle import insert_session
 from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow, decode_metadata, encode_metadata, save_branch
@@ -27,9 +36,9 @@ from chatkeep.history.sessions.source_labels import columns_to_follow, own_label
 from chatkeep.history.sessions.summaries import find_summary, store_summary
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner, Scope
-from chatkeep.model.entries import Entry, decode_entry
+from chatkeep.model.entries import decode_entry
 from chatkeep.model.errors import Conflict, InvalidRequest, LimitExceeded
-from chatkeep.model.transfer import DERIVED_ID_PREFIX, SOURCE_ID_KEY, SOURCE_KEY, Import, Outcome, Resume
+from chatkeep.model.transfer import DERIVED_ID_PREFIX, SOURCE_ID_KEY, SOURCE_KEY, Import, Match, Outcome, Resume
 from chatkeep.sharing import in_thread
 from chatkeep.storage import Database, Row, Transaction
 
@@ -49,6 +58,8 @@ class _Known(NamedTuple):
     differs: bool = False
     has_other_words: bool = False  # It is the user's, and differs in more than its files.
     has_other_time: bool = False
+    named: bytes = b""  # Its message, if that names files.
+    lacking_files: bytes = b""  # Its entry, if that only mentions files which the import has.
 
 
 async def import_sessions(
@@ -164,6 +175,7 @@ class _Batch:
         state = replace(given.resume) if given.resume else Resume(None, None, session is None, False)
         metrics = await self._new_metrics(part, None if state.is_new else session, known)
         diagram = given.diagram if given.diagram and not await self._has_diagram(session) else None
+        has_gained = session is not None and await self._add_files(session, part, known)
         state.has_added = state.has_added or bool(new or metrics or diagram)
         if session is not None and (columns := await columns_to_follow(self._tx, session, part)):
             state.has_new_labels = "title" in columns or "archived" in columns
@@ -177,12 +189,13 @@ class _Batch:
             state.head = session.head if _head_may_move(session, part, state) else None
         if session is not None and (given.summary or given.pieces or given.checkpoints):
             state.has_added = await self._add_summary_and_state(session, part, state) or state.has_added
+        state.has_new_files = state.has_new_files or has_gained
         state.number = session.number if session else None
         error = _STATE_DIFFERS if state.state_differs else None
         differing = sum(one.differs for one in known.values())
         if state.is_new:
             return Outcome("created", session_id, len(new), differing, error, state)
-        is_updated = state.has_added or state.has_new_labels
+        is_updated = state.has_added or state.has_new_labels or state.has_new_files
         return Outcome("updated" if is_updated else "unchanged", session_id, len(new), differing, error, state)
 
     async def _find(self, part: CheckedSession) -> tuple[str, SessionRow | None, dict[str, _Known]]:
@@ -240,7 +253,7 @@ class _Batch:
             *await select_by_id(self._tx, session, "id, position, role, NULL", set(ids) - messages.keys()),
         ]
         return {
-            id_: _compare(position, role, decode_entry(entry), messages[id_])
+            id_: _compare(position, role, entry, messages[id_], part.given.match)
             if entry
             else _Known(position, role is None)
             for id_, position, role, entry in rows
@@ -298,6 +311,22 @@ class _Batch:
             await move_head(self._tx, session, await locate(head_id))
         state.head = session.head if is_head_imported else None
         await save_branch(self._tx, session)
+
+    async def _add_files(self, session: SessionRow, part: CheckedSession, known: dict[str, _Known]) -> bool:
+        """Make stored messages hold the files that have arrived since. Return whether any message changes."""
+        gaining = [
+            (one, draft)
+            for draft in part.drafts
+            if (one := known.get(draft.entry.id)) and one.lacking_files
+            if not session.has_checkpoints and one.position != session.reply  # Those are not an import's to change.
+        ]
+        if self._owner_id is not None:
+            await add_uses(self._tx, session, [(id_, one.named) for id_, one in known.items() if one.named], {})
+            for one, draft in gaining:
+                await rewrite_entry(self._tx, session, one.position, one.lacking_files, draft)
+            if gaining:
+                await save_branch(self._tx, session)
+        return bool(gaining)
 
     async def _new_metrics(
         self, part: CheckedSession, session: SessionRow | None, known: dict[str, _Known]
@@ -383,12 +412,17 @@ def _source_key(metadata: dict[str, str], title: str | None) -> _SourceKey:
     return metadata.get(SOURCE_KEY), metadata.get(SOURCE_ID_KEY, title)
 
 
-def _compare(position: int, role: str | None, stored: Entry, draft: Draft) -> _Known:
-    sent = draft.entry
-    differs = not is_same_entry(stored, sent)
+def _compare(position: int, role: str | None, entry: bytes, draft: Draft, match: Match) -> _Known:
+    stored, sent = decode_entry(entry), draft.entry
+    named = bytes(stored.message) if named_ids_in(bytes(stored.message)) else b""
+    differs, lacking_files = not is_same_entry(stored, sent), b""
+    if differs and match != "start":
+        gains = has_more_files(sent, stored)
+        differs = not gains and not has_more_files(stored, sent)
+        lacking_files = entry if gains and has_mention(stored) else b""  # Without one, someone took the file out here.
     has_other_words = differs and draft.role == "user" and not differs_only_in_files(stored, sent)
     has_other_time = not sent.time_is_estimated and sent.created_at[:_SECONDS] != stored.created_at[:_SECONDS]
-    return _Known(position, role is None, differs, has_other_words, has_other_time)
+    return _Known(position, role is None, differs, has_other_words, has_other_time, named, lacking_files)
 
 
 def _is_same_chat(session: SessionRow, part: CheckedSession, known: dict[str, _Known]) -> bool:

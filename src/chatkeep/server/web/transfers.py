@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncGenerator, Iterator
-from typing import IO
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from typing import IO, TypeVar
 
 from msgspec.structs import replace
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from chatkeep import sharing
-from chatkeep.api import transfer
+from chatkeep.api import files, transfer
 from chatkeep.api.endpoints import RequestContext, Stream
 from chatkeep.api.inputs import check_body_size, parse_body
 from chatkeep.history.accounts.sign_ins import verify_cookie
@@ -19,12 +19,15 @@ from chatkeep.history.accounts.users import find_owner_id
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner, Scope
 from chatkeep.model.errors import BadRequest, ChatkeepError, Overloaded, RateLimited, RequestTimeout, TooLarge
+from chatkeep.model.files import FileObject, NewUpload
 from chatkeep.model.transfer import JSON_LINES, ExportQuery, Import, Imported
 from chatkeep.server.http.responses import download_response
 from chatkeep.server.http.streams import StreamResponse
 from chatkeep.server.web.routing import Visit, json_line, route
 from chatkeep.transfer.files import Upload
 from chatkeep.transfer.importer import import_paths
+
+T = TypeVar("T")
 
 UPLOAD_BYTES = limits.GIB
 _MOST_IMPORTS = 4
@@ -59,15 +62,21 @@ async def _import(visit: Visit, call: RequestContext) -> AsyncGenerator[bytes]:
         nonlocal share
         share = done / (total or 1)
 
-    async def store(body: bytes) -> Imported:
+    async def write(work: Callable[[], Awaitable[T]]) -> T:
         await verify_cookie(call.db, visit.secret)
-        check_body_size(len(body))
-        imported = await transfer.import_sessions(call, await parse_body(body, Import))
+        result = await work()
         call.owner = replace(call.owner, may_be_new=False)  # An erasure ends the import, and is not undone by it.
-        return imported
+        return result
+
+    async def store(body: bytes) -> Imported:
+        check_body_size(len(body))
+        return await transfer.import_sessions(call, await parse_body(body, Import))
 
     async def send(body: bytes) -> Imported:
-        return await sharing.run(lambda: store(body))
+        return await sharing.run(lambda: write(lambda: store(body)))
+
+    async def store_file(new: NewUpload) -> FileObject:
+        return await sharing.run(lambda: write(lambda: files.upload_file(call, new)))
 
     sharing.step_aside()
     # The file has no name, so nothing of it outlives the process.
@@ -75,7 +84,9 @@ async def _import(visit: Visit, call: RequestContext) -> AsyncGenerator[bytes]:
         await _spool(visit, file)
         upload = Upload(visit.query.get("name", "upload"), file)
         project = visit.kept.get("project")
-        work = asyncio.create_task(import_paths([upload], send, project=project, dry_run=False, progress=note))
+        work = asyncio.create_task(
+            import_paths([upload], send, store_file, project=project, dry_run=False, progress=note)
+        )
         try:
             while not work.done():
                 yield json_line(share=share)

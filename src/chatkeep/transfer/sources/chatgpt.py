@@ -12,8 +12,10 @@ from chatkeep.transfer.builder import MessageBuilder
 from chatkeep.transfer.conversation import (
     Conversation,
     Json,
+    MentionedFile,
     Node,
     as_id,
+    as_name,
     as_object,
     as_text,
     first_of,
@@ -98,7 +100,25 @@ def _node(message: Json, metadata: Json, content: Json) -> Node:
             if not as_text(upload.get("mime_type")).startswith("image/"):  # Those are among the parts.
                 builder.attachment(upload.get("name"))
         _note_unknown_parts(builder, content.get("parts"))
-    return builder.node(message, _BESIDE_CONTENT)
+    node = builder.node(message, _BESIDE_CONTENT)
+    if not is_thinking and role != "system" and (role != "assistant" or recipient in (None, "", "all")):
+        node.files = _files(metadata, content)
+    return node
+
+
+def _files(metadata: Json, content: Json) -> list[MentionedFile]:
+    """An image's pointer is `file-service://` or `sediment://`, and then the id that an upload is listed under."""
+    uploads = {as_text(upload.get("id")): upload for upload in fields.objects_at(metadata, "attachments")}
+    files = []
+    for part in fields.objects_at(content, "parts"):
+        if part.get("content_type") == "image_asset_pointer":
+            file_id = as_text(part.get("asset_pointer")).rpartition("://")[2]
+            name = as_name(uploads.get(file_id, {}).get("name"))
+            files.append(MentionedFile([file_id], name, _part_text(part), is_image=True))
+    for file_id, upload in uploads.items():
+        name = as_name(upload.get("name"))
+        files.append(MentionedFile([file_id], name, mention("Attachment", name)))
+    return files
 
 
 def _note_unknown_parts(builder: MessageBuilder, parts: Any) -> None:

@@ -9,8 +9,10 @@ from chatkeep.transfer.builder import MessageBuilder
 from chatkeep.transfer.conversation import (
     Conversation,
     Json,
+    MentionedFile,
     Node,
     as_id,
+    as_name,
     as_text,
     first_of,
     joined,
@@ -19,6 +21,7 @@ from chatkeep.transfer.conversation import (
     role_of,
     time_at,
 )
+from chatkeep.transfer.members import name_key
 
 _ROLES = {"human": "user", "user": "user", "assistant": "assistant", "system": "system"}
 _BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use", "tool_result", "image", "flag")
@@ -79,10 +82,21 @@ def _node(message: Json) -> Node:
     attachments = objects_at(message, "attachments")
     for attachment in attachments:
         builder.attachment(attachment.get("file_name"), attachment.get("extracted_content"))
-    for file in objects_at(message, "files") or objects_at(message, "files_v2"):
+    files = objects_at(message, "files") or objects_at(message, "files_v2")
+    for file in files:
         if all(file.get("file_name") != attachment.get("file_name") for attachment in attachments):
             builder.attachment(file.get("file_name"))
-    return builder.node(message, ("summaries", "citations", "data", "source", "flag", "helpline"))
+    node = builder.node(message, ("summaries", "citations", "data", "source", "flag", "helpline"))
+    # A mention that heads extracted text stays, so that the text is not taken for the user's own words.
+    extracted = [one.get("file_name") for one in attachments if as_text(one.get("extracted_content")).strip()]
+    node.files = [_file(one, one.get("file_name") in extracted) for one in attachments + files]
+    return node
+
+
+def _file(upload: Json, keeps_mention: bool) -> MentionedFile:
+    name = as_name(upload.get("file_name"))
+    keys = [as_text(first_of(upload, "file_uuid", "uuid", "id")), name_key(name or "")]
+    return MentionedFile(keys, name, None if keeps_mention else mention("Attachment", name))
 
 
 def _result_text(content: Any) -> Any:
