@@ -140,6 +140,11 @@ def test_a_bad_member_is_named_and_its_chat_lands(alice, save, monkeypatch, cont
     assert named_files(alice) == [("b.png", png("b")), ("a.png", png("good"))]
 
 
+def test_a_member_without_a_name_is_passed_over(alice, save):
+    archive = zip_of(TWO_IMAGES | {"nameless": b"x"}).replace(b"nameless", b"\0ameless")
+    assert counts(alice.import_files(save(archive))) == {"created": 1}
+
+
 def test_files_that_unpack_to_far_more_than_their_zip_are_left_out(alice, save, monkeypatch):
     monkeypatch.setattr(limits, "UNPACKED_BYTES", 10_000)
     report = alice.import_files(save(zip_of(TWO_IMAGES | {"file_bad.dat": bytes(8000), "file_good.dat": bytes(8001)})))

@@ -118,6 +118,14 @@ def test_a_file_that_only_a_graphs_state_names_needs_the_private_scope(http_serv
         assert uploads_of(other) == uploads_of(owner) == {"times.pdf": (file_id, "user_data", PDF, True)}
 
 
+def test_markdown_leaves_out_base64_that_is_inside_a_text(alice, tmp_path):
+    data = base64.b64encode(LARGE[:3000]).decode()
+    fetched = {"type": "web_fetch_tool_result", "tool_use_id": "c", "content": {"source": {"data": data}}}
+    alice.session("s").append(user(f"See ![](data:image/png;base64,{data})"), assistant([fetched]))
+    markdown = exported(alice, tmp_path / "out", "markdown")
+    assert markdown.count("(not shown)") == 2 and data[:20] not in markdown
+
+
 def test_fine_tuning_has_the_bytes_of_files_and_markdown_only_their_names(alice, tmp_path):
     inline, named = (base64.b64encode(png(seed)).decode() for seed in ("inline", "named"))
     image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{inline}"}}

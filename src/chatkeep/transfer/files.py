@@ -105,7 +105,7 @@ class Inputs:
             limit = f"{limits.ZIP_DIRECTORY_BYTES // limits.MIB} MiB"
             raise LimitExceeded(f"The zip's list of files is over the limit of {limit}. Unpack it yourself.")
         archive = self._zips.enter_context(zipfile.ZipFile(stream))
-        members = {PurePosixPath(member.filename): member for member in archive.infolist() if not member.is_dir()}
+        members = {PurePosixPath(one.filename): one for one in archive.infolist() if one.filename and not one.is_dir()}
         chosen = {name: members[name] for name in self._choose(list(members), _JSON_SUFFIXES)}
         if must_hold_chats and not chosen:
             raise InvalidRequest("The zip holds no JSON file. If it holds other zips, unpack it first.")

@@ -11,6 +11,8 @@ from chatkeep.history.time_slices import Pace
 from chatkeep.transfer.writer import Writer
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>#&|~!$]")
+# In a data URL, or in the JSON of a hosted tool's result.
+_BASE64 = re.compile(r'(;base64,|"data":")[A-Za-z0-9+/]{256,}+={,2}')
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -56,6 +58,7 @@ def _other_blocks(part: Part) -> list[str]:
 def _fenced(text: str) -> str:
     if MARK.decode() in text:  # A call or a result may repeat a file of its message.
         text = as_links(text.encode(errors="replace")).decode()
+    text = _BASE64.sub(r"\1(not shown)", text)
     fence = "`" * (1 + max(map(len, re.findall("```+", text)), default=2))
     return f"{fence}text\n{_printable(text)}\n{fence}"
 
