@@ -27,6 +27,7 @@ from chatkeep.model.entries import BatchPart
 from chatkeep.model.replies import Chunks, NewReply
 from chatkeep.storage.migrations import MIGRATIONS
 from tests.support.api import assistant, user
+from tests.support.files import by_id, inline, pdf, with_parts
 from tests.support.postgres import Cluster, find_programs
 from tests.support.servers import query
 from tests.support.stores import ALICE, on_store, request
@@ -34,6 +35,10 @@ from tests.support.stores import ALICE, on_store, request
 FOLDER = Path(__file__).parent
 THREAD = {"configurable": {"thread_id": "graph"}}
 FIRST_ANSWER = {"role": "assistant", "content": "Take the 08:25 to Tromsø"}
+# Carol's, since format 2. The first takes two chunks.
+SENT, IN_STATE = pdf("sent") * 3000, pdf("in state")
+UPLOADS = {"named 票.pdf": pdf("named"), "unused.pdf": pdf("unused")}
+WITH_FILES = with_parts("My tickets", inline(SENT), by_id(UPLOADS["named 票.pdf"]))
 _FAR_AHEAD = "'2999-01-01T00:00:00.000000Z'"
 
 
@@ -47,7 +52,7 @@ class State(TypedDict):
     asides: Annotated[list, operator.add]
 
 
-def graph_on(keep):
+def graph_on(keep, name="alice"):
     def answer(state):
         # Bytes are not JSON, and the note is too large to lie inside a checkpoint.
         reply = AIMessage("Noted", additional_kwargs={"raw": b"\xff"})
@@ -57,7 +62,7 @@ def graph_on(keep):
         return {"messages": [("user", interrupt("Book it?"))]} if len(state["notes"]) > 1 else None
 
     builder = StateGraph(State).add_sequence([answer, confirm]).add_edge(START, "answer")
-    return builder.compile(ChatkeepSaver(keep, "alice"))
+    return builder.compile(ChatkeepSaver(keep, name))
 
 
 def write_everything(store):
@@ -75,6 +80,7 @@ def write_everything(store):
         chat.set_summary("They want a train.", through_id=question["id"])
         chat.update(pinned=True)
         keep.user("bob", app="shop").create_session("trip", messages=[user("Find me a ferry")])
+        _add_files(keep)
         for text in ("Hello", "Go on"):
             graph_on(keep).invoke(
                 {"messages": [user(text)]}, {"configurable": THREAD["configurable"] | {"run_id": text}}
@@ -87,11 +93,20 @@ def write_everything(store):
         "INSERT INTO purges (owner, session, entry_bytes) VALUES (1, 99, 0)",  # As a crash leaves it.
         f"UPDATE replies SET expires_at = {_FAR_AHEAD}",
         f"UPDATE batch_parts SET created_at = {_FAR_AHEAD}",
+        f"UPDATE files SET expires_at = {_FAR_AHEAD} WHERE expires_at IS NOT NULL",
         f"UPDATE retries SET created_at = {_FAR_AHEAD}",
         f"UPDATE keys SET expires_at = {_FAR_AHEAD} WHERE expires_at IS NOT NULL",
     ):
         query(store, statement)
     return credentials
+
+
+def _add_files(keep):
+    carol = keep.user("carol")
+    for filename, content in UPLOADS.items():
+        carol.files.upload(content, filename=filename)
+    carol.create_session("files", messages=[WITH_FILES])
+    graph_on(keep, "carol").invoke({"asides": [with_parts("Aside", inline(IN_STATE))]}, THREAD)
 
 
 async def _add_what_servers_write(db):

@@ -13,8 +13,19 @@ from chatkeep import Chatkeep, errors
 from chatkeep.history.accounts import keys, sign_ins
 from chatkeep.model.callers import ALL_SCOPES
 from chatkeep.storage.migrations import MIGRATIONS
-from tests.stored.contents import FIRST_ANSWER, FOLDER, THREAD, graph_on, read_everything
+from tests.stored.contents import (
+    FIRST_ANSWER,
+    FOLDER,
+    IN_STATE,
+    SENT,
+    THREAD,
+    UPLOADS,
+    WITH_FILES,
+    graph_on,
+    read_everything,
+)
 from tests.support.api import user
+from tests.support.files import id_of, inline
 from tests.support.stores import all_rows, on_store, problems
 
 TODAY = len(MIGRATIONS)
@@ -77,6 +88,22 @@ def test_work_on_it_goes_on(store, recorded):
         assert trip.fork().info()["number"] > max(one["number"] for one in recorded["contents"]["alice"]["sessions"])
         assert graph_on(keep).invoke(Command(resume="Yes"), THREAD)["messages"][-1].content == "Yes"
     assert on_store(store, problems) == []
+
+
+@pytest.mark.parametrize("version", range(2, TODAY + 1))
+def test_its_files_read_whole_and_go_with_their_last_use(store, version):
+    restore(store, version)
+    with Chatkeep(store) as keep:
+        carol = keep.user("carol")
+        assert [entry["message"] for entry in carol.session("files").messages()] == [WITH_FILES]
+        assert graph_on(keep, "carol").get_state(THREAD).values["asides"][0]["content"][1] == inline(IN_STATE)
+        assert {one["filename"]: carol.files.read(one["id"]) for one in carol.files.all()} == UPLOADS
+        for session_id, content in (("files", SENT), ("graph", IN_STATE)):
+            assert carol.files.read(id_of(content)) == content
+            carol.session(session_id).delete()
+            with pytest.raises(errors.NotFound):
+                carol.files.read(id_of(content))
+        assert [one["filename"] for one in carol.files.all()] == ["unused.pdf"]
 
 
 def test_todays_has_every_table_as_a_new_store_has_it_and_rows_in_each(new_store):

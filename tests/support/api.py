@@ -7,6 +7,7 @@ import msgspec
 
 from tests.support.needs import unavailable
 
+OPENAI_PATHS = ("/v1/conversations", "/v1/chat/", "/v1/files", "/v1/file-links")
 _PUBLIC_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
 
@@ -135,12 +136,12 @@ def values_for_replies(api, endpoint, session_id, text, headers=None):
     return values
 
 
-def checkpoint_update(text):
-    """A checkpoint of the run `run`, with a write and a piece that holds `text`, and nothing for the transcript."""
+def checkpoint_update(content):
+    """A checkpoint of the run `run`, with a write and a piece that has `content`, and nothing for the transcript."""
     nothing, the_piece = ["null", ""], ["msgpack", "kA==", [[[], 0, [[10**9, 1]]]]]
     return {
         "checkpoint_id": "c0",
-        "pieces": [{"id": "piece", "message": user(text)}],
+        "pieces": [{"id": "piece", "message": user(content)}],
         "checkpoint": {
             "created_at": "2026-01-01T00:00:00Z",
             "run_id": "run",

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from chatkeep.model import times
 from tests.support.api import create, entries, session_path, texts, user
+from tests.support.files import inline, pdf
 from tests.support.stores import wait_until
 
 BATCH = 3
@@ -19,9 +20,9 @@ NO_ANSWER = "no answer"
 class Writers:
     """Each repeats a batch under one Idempotency-Key until it is acknowledged. The messages bring no ids."""
 
-    def __init__(self, servers, key, count, sessions=1):
+    def __init__(self, servers, key, count, sessions=1, with_files=False):
         self._api = servers[0].client(key)
-        self._key = key
+        self._key, self._with_files = key, with_files
         self._ports = [server.port for server in itertools.islice(itertools.cycle(servers), count)]
         self._stopping, self._giving_up = threading.Event(), threading.Event()
         self._outcomes = []
@@ -69,6 +70,8 @@ class Writers:
             for turn in itertools.takewhile(lambda _: not self._stopping.is_set(), itertools.count()):
                 name = f"{session} {number} {turn}"
                 sent = [f"{name} {part}" for part in range(BATCH)]
+                if self._with_files:  # One of its own, and one that other writers send too.
+                    sent[1:] = [inline(pdf(name, 5000))], [inline(pdf(f"{turn}"))]
                 while (answer := self._attempt(connection, session, name, sent)) is None:
                     if self._giving_up.is_set():
                         return

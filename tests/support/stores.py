@@ -27,6 +27,7 @@ from chatkeep.model.replies import Chunks, NewReply
 from chatkeep.model.sessions import NewSession
 from chatkeep.storage import open_database
 from tests.support.api import checkpoint_update
+from tests.support.files import add_upload, by_id, inline, pdf, with_parts
 from tests.support.servers import query
 
 ALICE, BOB = Owner("default", "alice"), Owner("default", "bob")
@@ -65,15 +66,20 @@ async def problems(db):
 
 
 async def add_full_session(db, owner, word, messages=3):
-    """A session named `word`, with that word in every place that holds a caller's text."""
+    """A session named `word`, with that word in every place that holds a caller's text or files."""
     entries = [
         {"id": f"{word}-{at}", "message": said(f"{word} {at}")[0], "metadata": {word: word}} for at in range(messages)
     ]
+    sent, uploaded, in_state = (pdf(f"{word} {way}") for way in ("sent", "uploaded", "in state"))
+    filename = f"{word}scan.pdf"
+    await add_upload(db, owner, uploaded, filename)
+    entries[0]["message"] = with_parts(f"{word} 0", inline(sent, filename), by_id(uploaded))
     new = request(NewSession, id=word, title=word, project=word, metadata={word: word}, messages=entries)
     session = await create_session(db, owner, new, word)
     await add_metric(db, owner, word, request(NewMetric, type=word, data={word: word}, message_id=f"{word}-0"))
     await put_diagram(db, owner, word, Diagram(word, word))
-    await save_update(db, owner, word, request(CheckpointUpdate, **checkpoint_update(word)))
+    state = checkpoint_update(with_parts(word, inline(in_state, filename))["content"])
+    await save_update(db, owner, word, request(CheckpointUpdate, **state))
     await put_summary(db, owner, word, NewSummary(word, f"{word}-0"))
     reply = await start_reply(db, owner, word, NewReply(3600), None)
     await add_chunks(db, owner, word, reply.id, Chunks(0, [{"content": word}]), None)
