@@ -1,6 +1,7 @@
 """Reading an uploaded file from a multipart form, onto the disk."""
 
 import contextlib
+import errno
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from starlette.datastructures import Headers as FormHeaders
@@ -9,7 +10,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from chatkeep.history.files.uploads import check_file_size
 from chatkeep.model import limits
-from chatkeep.model.errors import BadRequest, MissingField, Overloaded
+from chatkeep.model.errors import BadRequest, DiskFull, MissingField, Overloaded
 from chatkeep.model.files import NewUpload
 from chatkeep.server.http.requests import Body, Headers
 
@@ -38,6 +39,10 @@ async def read_upload(headers: Headers, body: Body) -> AsyncIterator[NewUpload]:
     except (MultiPartException, ValueError):
         raise BadRequest("The body is not a multipart form of one file and a few short fields.", "file") from None
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise DiskFull(
+                "The disk is full, so the upload was not stored. Free some space and retry.", None, 30
+            ) from error
         raise Overloaded("There is no room for the upload. Retry shortly.") from error
     try:
         file, purpose = form.get("file"), form.get("purpose", "user_data")
