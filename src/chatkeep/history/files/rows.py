@@ -94,6 +94,16 @@ async def lock_files(tx: Transaction, owner_id: int, ids: Iterable[str]) -> set[
     return {row[0] for row in await tx.fetch(sql, owner_id, list(ids))}
 
 
+async def claim_id(tx: Transaction, owner_id: int, file_id: str) -> bool:
+    """True: no live file has this id, and nobody else can make one until the commit. False: one has, and is locked."""
+    while not await lock_files(tx, owner_id, [file_id]):
+        # Only an insert waits for a row that is not committed yet. Later ones wait for this, even once it is deleted.
+        if number := await insert_file(tx, owner_id, file_id, 0, b"", State.LIVE):
+            await tx.execute("DELETE FROM files WHERE number = $1", number)
+            return True
+    return False
+
+
 async def store_files(tx: Transaction, owner_id: int, files: Mapping[str, bytes]) -> None:
     """Store those that the owner lacks. The caller records their uses in the same transaction."""
     if sum(map(len, files.values())) > limits.MIB:

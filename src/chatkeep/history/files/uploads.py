@@ -1,6 +1,7 @@
 """Uploading, listing and deleting files."""
 
 import asyncio
+import contextlib
 import functools
 import hashlib
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from chatkeep.history.files.rows import (
     IS_LIVE,
     FileRow,
     State,
+    claim_id,
     insert_chunks,
     insert_file,
     lock_files,
@@ -25,7 +27,7 @@ from chatkeep.history.search.invalidation import note_named_file
 from chatkeep.history.time_slices import let_others_write
 from chatkeep.model import limits, times
 from chatkeep.model.callers import Owner, Scope
-from chatkeep.model.errors import Conflict, Gone, InvalidRequest, NotFound, TooLarge
+from chatkeep.model.errors import Conflict, Gone, InvalidRequest, NotFound, TooLarge, Unavailable
 from chatkeep.model.files import NewUpload
 from chatkeep.model.names import check_id
 from chatkeep.sharing import in_thread
@@ -34,6 +36,7 @@ from chatkeep.storage import Database, Transaction
 UPLOAD_LIFETIME = timedelta(days=1)
 
 _BYTES_PER_WRITE = 16 * CHUNK_BYTES
+_ARRIVING = f"number = $1 AND state = {State.ARRIVING:d}"
 _USED = "EXISTS (SELECT 1 FROM file_uses WHERE file_uses.owner = files.owner AND file = files.id {})"
 
 
@@ -58,27 +61,32 @@ async def upload_file(db: Database, owner: Owner, new: NewUpload, quota: int) ->
 
     async def write(tx: Transaction, offset: int, content: bytes) -> FileRow | None:
         tx.expect_long_work()
-        arriving = f"number = $1 AND state = {State.ARRIVING:d}"
         # An erasure waits for this lock, and then finds every chunk.
-        if not await tx.fetch("SELECT 1 FROM owners WHERE id = $1 AND user_name IS NOT NULL FOR UPDATE", owner_id):
+        if not await tx.fetch("SELECT 1 FROM owners WHERE id = $1 AND user_name IS NOT NULL FOR KEY SHARE", owner_id):
             raise Gone("The user was erased while the file was being uploaded.")
-        if not await tx.fetch(f"SELECT 1 FROM files WHERE {arriving} FOR UPDATE", number):
+        if not await tx.fetch(f"SELECT 1 FROM files WHERE {_ARRIVING} FOR UPDATE", number):
             raise Gone("The upload took too long. Send the file again.")
         await insert_chunks(tx, owner_id, number, offset, content)
         if offset + len(content) < size:
             return None
-        is_known = await lock_files(tx, owner_id, [file_id])
-        await tx.execute(f"{GIVE_UP if is_known else f'UPDATE files SET {IS_LIVE}'} WHERE {arriving}", number)
+        is_first = await claim_id(tx, owner_id, file_id)
+        await tx.execute(f"{f'UPDATE files SET {IS_LIVE}' if is_first else GIVE_UP} WHERE {_ARRIVING}", number)
         return await _hold(tx, owner_id, file_id, new)
 
     if isinstance(begun := await db.write(begin), FileRow):
         return begun
     (owner_id, number), offset, content = begun, 0, start
-    while (stored := await db.write(functools.partial(write, offset=offset, content=content))) is None:
-        await let_others_write()
-        content = await asyncio.to_thread(_read_at, new.file, offset := offset + len(content))
-        if not content:
-            raise InvalidRequest("The file became shorter while it was being uploaded.", "file")
+    try:
+        while (stored := await db.write(functools.partial(write, offset=offset, content=content))) is None:
+            await let_others_write()
+            content = await asyncio.to_thread(_read_at, new.file, offset := offset + len(content))
+            if not content:
+                raise InvalidRequest("The file became shorter while it was being uploaded.", "file")
+    except Exception:
+        # Or else its chunks would take disk and quota until upkeep takes it for abandoned.
+        with contextlib.suppress(Unavailable):
+            await db.write(lambda tx: tx.execute(f"{GIVE_UP} WHERE {_ARRIVING}", number))
+        raise
     return stored
 
 
