@@ -11,11 +11,16 @@ from tests.access.walker import (
     ENDPOINTS,
     FOR_ONE_USER,
     GUARDED,
+    IN_STATE,
+    INLINE,
+    NAMED,
+    UNUSED,
     assert_refused,
     each,
     name_of,
     needs_service_key,
     request_for,
+    shows,
     store_canaries,
 )
 from tests.support.api import assistant, body, values_for_replies
@@ -66,7 +71,13 @@ def target(endpoint, anonymous, admin, server, name):
 
 def test_only_these_routes_are_public():
     public = {name_of(endpoint) for endpoint in ENDPOINTS if endpoint not in GUARDED}
-    assert public == {"GET /health", "GET /health/ready", "GET /openapi.json", "GET /docs"}
+    assert public == {
+        "GET /health",
+        "GET /health/ready",
+        "GET /openapi.json",
+        "GET /docs",
+        "GET /v1/file-links/{token}",
+    }
 
 
 def test_only_these_routes_name_no_user():
@@ -105,7 +116,7 @@ def test_another_user_and_another_app_get_nothing_and_change_nothing(endpoint, t
     for headers in strangers:
         response, changed = target.send(headers)
         assert response.status_code in (endpoint.status, 403, 404), response.text
-        assert CANARY not in response.text
+        assert not shows(response, CANARY, INLINE, NAMED, UNUSED, IN_STATE)
         assert not changed
         answers.append(response.text)
     response, changed = target.accepts(None if needs_service_key(endpoint) else signed(target.key))
@@ -141,7 +152,9 @@ def test_a_read_only_key_changes_nothing_and_a_route_needs_its_scope(endpoint, t
     def having(scopes):
         return signed(admin.key(None, scopes=scopes), x_on_behalf_of=target.name)
 
-    target.refuses(403, *(having(ALL_SCOPES - {scope}) for scope in (endpoint.access, *endpoint.also)))
+    target.refuses(
+        403, *(having(ALL_SCOPES - {scope, endpoint.instead}) for scope in (endpoint.access, *endpoint.also))
+    )
     response, changed = target.send(signed(admin.key(target.name, scopes=READ_ONLY_SCOPES)))
     assert not changed
     assert response.is_success == (endpoint.access is Scope.READ and not needs_service_key(endpoint))
@@ -152,7 +165,7 @@ def test_a_read_only_key_changes_nothing_and_a_route_needs_its_scope(endpoint, t
 def test_no_text_is_shown_without_the_read_scope(endpoint, target, admin):
     response, _ = target.send(signed(admin.key(target.name, scopes=ALL_SCOPES - {Scope.READ})))
     assert response.status_code in (endpoint.status, 403)
-    assert CANARY not in response.text
+    assert not shows(response, CANARY, INLINE, NAMED, UNUSED, IN_STATE)
 
 
 @each(GUARDED)
@@ -177,7 +190,7 @@ def test_a_default_browser_token_can_neither_write_messages_nor_erase(endpoint, 
 def test_no_route_gives_private_data_to_a_token_without_the_scope(endpoint, scopes, target, server):
     token = body(server.as_user(target.name).post("/v1/tokens", json={"scopes": scopes}), 201)["token"]
     response, _ = target.send(signed(token))
-    assert BACKENDS not in response.text and "private_metadata" not in response.text
+    assert not shows(response, BACKENDS, IN_STATE) and "private_metadata" not in response.text
     assert (response.status_code == 403) >= ("checkpoints" in endpoint.path)
 
 

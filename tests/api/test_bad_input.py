@@ -9,8 +9,10 @@ from urllib.parse import quote
 import msgspec
 import pytest
 
+from chatkeep.model.files import NewUpload
 from chatkeep.server.routes import all_endpoints
 from tests.support.api import (
+    OPENAI_PATHS,
     add_metric,
     body,
     create,
@@ -23,12 +25,13 @@ from tests.support.api import (
     session_path,
     user,
 )
+from tests.support.files import inline, pdf
 
 MESSAGES = session_path("s", "/messages")
 
 
 def check_refusal(response, status):
-    if response.request.url.path.startswith(("/v1/conversations", "/v1/chat/")):
+    if response.request.url.path.startswith(OPENAI_PATHS):
         found = body(response, status)
         assert {name: set(value) for name, value in found.items()} == {"error": {"message", "type", "param", "code"}}
         assert response.headers["x-should-retry"] == "false"
@@ -113,6 +116,7 @@ def test_bad_request_has_a_stable_code(api, path, content, status, code, param):
         "/history/x",
         "/api/x",
         "/v1/conversations/a/b",
+        "/v1/files/a/b",
     ],
 )
 def test_unknown_path_is_404_in_its_dialects_shape(api, path):
@@ -140,7 +144,7 @@ def field_names(kind):
 def junk_requests(endpoint, number, rng):
     """Each path value, parameter and body field in turn gets junk, while the rest stays valid."""
     good = number if endpoint.path.startswith("/api/chat/") else "s"
-    path = endpoint.path.format(session_id=good, message_id="none", run_id="none", reply_id="none", ontology_id="p")
+    path = re.sub(r"\{\w+\}", "none", endpoint.path.replace("{session_id}", str(good)))
 
     def escaped(value):
         return quote(str(value), safe="", errors="surrogatepass")
@@ -155,7 +159,7 @@ def junk_requests(endpoint, number, rng):
                 f"&{other}={text}" for other, text in required_query(endpoint, "m").items() if other != name
             )
             yield f"{path}?{name}{suffix}={escaped(value)}{others}", endpoint.example
-    for name in field_names(endpoint.body_type):
+    for name in field_names(endpoint.body_type) if endpoint.body_type is not NewUpload else ():
         for value in rng.sample(JUNK, 10):
             if (name, value) != ("session_id", "s"):  # That is no junk, and would reset the session.
                 yield path, endpoint.example | {name: value}
@@ -178,6 +182,30 @@ def test_junk_in_any_path_parameter_or_field_is_never_a_500(api):
     assert session(api, "s")["number"] == number
 
 
+def test_junk_in_any_part_of_an_upload_is_never_a_500(api):
+    def form(filename="a.pdf", purpose="user_data", field="purpose", charset="utf-8", boundary="edge"):
+        content = (
+            f'--edge\r\ncontent-disposition: form-data; name="{field}"\r\n\r\n{purpose}\r\n'
+            f'--edge\r\ncontent-disposition: form-data; name="file"; filename="{filename}"\r\n\r\nHi\r\n--edge--\r\n'
+        )
+        kind = f"multipart/form-data; charset={quote(charset, errors='replace')}; boundary="
+        kind += quote(boundary, errors="replace")
+        return {"content": content.encode(errors="surrogatepass"), "headers": {"content-type": kind}}
+
+    whole = form()
+    for length in range(0, len(whole["content"]) - len("--\r\n"), 7):
+        answer = api.post("/v1/files", content=whole["content"][:length], headers=whole["headers"])
+        assert answer.is_client_error
+        check_answer(answer)
+    assert body(api.get("/v1/files"))["data"] == []
+    assert body(api.post("/v1/files", **whole))["bytes"] == 2
+    for name in ("filename", "purpose", "field", "charset", "boundary"):
+        for junk in JUNK:
+            check_answer(api.post("/v1/files", **form(**{name: str(junk)})))
+    for content in (b"", b"{}"):
+        check_refusal(api.post("/v1/files", content=content), 400)
+
+
 def test_junk_inside_a_message_is_refused_or_shows_in_every_dialect(api):
     number, rng = create(api, "s")["number"], random.Random(2)
     places = [
@@ -189,6 +217,10 @@ def test_junk_inside_a_message_is_refused_or_shows_in_every_dialect(api):
         *(
             lambda junk, name=name: entry(user("x"), **{name: junk})
             for name in ("created_at", "step_id", "custom_data")
+        ),
+        *(
+            lambda junk, name=name: user([{"type": "file", "file": inline(pdf("junk"))["file"] | {name: junk}}])
+            for name in ("filename", "file_data", "file_id")
         ),
         lambda junk: {"role": "tool", "tool_call_ids": junk},
         lambda junk: {"role": "assistant", "tool_calls": [{"id": "c", "custom": {"name": "n", "input": junk}}]},

@@ -99,21 +99,21 @@ def title_body(size, is_chunked):
 
 
 @pytest.mark.parametrize("is_chunked", [False, True])
-def test_body_of_32_mib_is_accepted(api, is_chunked):
-    assert body(api.patch(session_path("s"), content=title_body(32 * MIB, is_chunked)))["title"] == "Oslo"
+def test_body_of_40_mib_is_accepted(api, is_chunked):
+    assert body(api.patch(session_path("s"), content=title_body(40 * MIB, is_chunked)))["title"] == "Oslo"
 
 
 @pytest.mark.parametrize("is_chunked", [False, True])
 @pytest.mark.parametrize(("method", "path"), ROUTES)
 def test_larger_body_is_413(api, chat, method, path, is_chunked):
-    response = api.request(method, path.format(**chat), content=title_body(32 * MIB + 1, is_chunked))
-    assert "32 MiB" in refusal(response, 413)
+    response = api.request(method, path.format(**chat), content=title_body(40 * MIB + 1, is_chunked))
+    assert "40 MiB" in refusal(response, 413)
     assert session(api, "s") == chat
 
 
 def test_declared_size_is_refused_before_any_of_the_body_is_sent(server, api):
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
-        connection.request("POST", MESSAGES, headers={**api.headers, "content-length": str(32 * MIB + 1)})
+        connection.request("POST", MESSAGES, headers={**api.headers, "content-length": str(40 * MIB + 1)})
         assert connection.getresponse().status == 413
 
 

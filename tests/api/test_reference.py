@@ -15,10 +15,11 @@ from tests.support.api import (
     entry,
     required_query,
     tool_call,
-    user,
     values_for_replies,
 )
+from tests.support.files import form, inline, pdf, upload, with_parts
 
+FORM = "multipart/form-data"
 JSON = "application/json"
 each_endpoint = pytest.mark.parametrize("endpoint", all_endpoints(), ids=lambda one: f"{one.method} {one.path}")
 
@@ -40,7 +41,7 @@ def path_values(api):
         "html_generation_id": "h",
     }
     messages = [
-        entry(user([{"type": "text", "text": "Hi"}]), id="m1", metadata={"k": "v"}, custom_data={"n": 1}, **fields),
+        entry(with_parts("Hi", inline(pdf("inline"))), id="m1", metadata={"k": "v"}, custom_data={"n": 1}, **fields),
         entry(assistant(None) | {"tool_calls": [tool_call("c1")]}, response_metadata={"tokens": 1}),
         {"role": "tool", "tool_call_id": "c1", "content": "ok"},
     ]
@@ -49,8 +50,10 @@ def path_values(api):
     add_metric(api, "seen", "score", {"n": 1}, message_id="m1")
     body(api.put("/v1/sessions/seen/diagram", json={"format": "dot", "content": "a"}))
     body(api.put("/v1/sessions/seen/summary", json={"content": "A greeting.", "through_id": "m1"}))
+    file_id = upload(api, pdf("unused"))["id"]
+    token = body(api.post(f"/v1/files/{file_id}/link"))["url"].rpartition("/")[2]
     return {
-        "string": {"session_id": "seen", "message_id": "m1", "run_id": "r"},
+        "string": {"session_id": "seen", "message_id": "m1", "run_id": "r", "file_id": file_id, "token": token},
         "integer": {"session_id": made["number"]},
     }
 
@@ -66,7 +69,8 @@ def check(document, schema, value):
 
 def check_answer(document, operation, response):
     media_type = response.headers["content-type"].partition(";")[0]
-    content = operation["responses"][str(response.status_code)]["content"][media_type]
+    documented = operation["responses"][str(response.status_code)]["content"]
+    content = documented[media_type if media_type in documented else "*/*"]
     if "schema" in content:
         check(document, content["schema"], response.json())
 
@@ -102,21 +106,25 @@ def test_real_answers_and_errors_match_the_document(server, api, other, document
     path_values["string"] |= values_for_replies(api, endpoint, "seen", "The 9:04")
     api.headers["x-session-id"] = "seen"
     path = endpoint.path.format_map({name: path_values[kind][name] for name, kind in in_path.items()})
-    example = None
-    if "requestBody" in operation:
-        request = operation["requestBody"]["content"][JSON]
-        example = request["example"]
-        check(document, request["schema"], example)
+    example, bodies = {}, operation.get("requestBody", {}).get("content", {})
+    if JSON in bodies:
+        example = {"json": bodies[JSON]["example"]}
+        check(document, bodies[JSON]["schema"], example["json"])
+    elif FORM in bodies:
+        example = form(pdf("new"))
+        assert {*example["files"], *example["data"]} == set(bodies[FORM]["schema"]["properties"])
     if endpoint.path == "/history":
-        example = {"thread_id": "seen"}
+        example = {"json": {"thread_id": "seen"}}
     caller = api if "X-On-Behalf-Of" in str(operation["parameters"]) else server.client(server.service_key)
 
     refused = []
     if operation.get("security") != []:
-        refused.append(server.client().request(endpoint.method, path, json=example))
-    if in_path and (404 in endpoint.errors or "integer" in in_path.values()):  # The other user has no such session.
-        refused.append(other.request(endpoint.method, path, json=example))
-    if example is not None:
+        refused.append(server.client().request(endpoint.method, path, **example))
+    if "token" in in_path:
+        refused.append(other.request(endpoint.method, f"{path}0"))
+    elif in_path and (404 in endpoint.errors or "integer" in in_path.values()):  # The other user has no such session.
+        refused.append(other.request(endpoint.method, path, **example))
+    if example:
         refused += [caller.request(endpoint.method, path, content=content) for content in (b"{", b"[]")]
     for response in refused:
         assert response.is_client_error
@@ -126,7 +134,7 @@ def test_real_answers_and_errors_match_the_document(server, api, other, document
     required = {"max_tokens": 1000} if "max_tokens" in names else {"follow": False} if "follow" in names else {}
     required = required_query(endpoint, "Hi") | required
     for params in [required, required | {"limit": 1}] if "limit" in names else [required]:
-        response = caller.request(endpoint.method, path, params=params, json=example)
+        response = caller.request(endpoint.method, path, params=params, **example)
         assert response.status_code == endpoint.status, response.text
         check_answer(document, operation, response)
 

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import IO
 
+from msgspec.structs import replace
+
 from chatkeep.formats.inline_files import id_of
 from chatkeep.history.accounts.ownership import OWNER_ID, ensure_owner
 from chatkeep.history.files.rows import (
@@ -53,7 +55,7 @@ async def upload_file(db: Database, owner: Owner, new: NewUpload, quota: int) ->
     async def begin(tx: Transaction) -> FileRow | tuple[int, int]:
         owner_id = await ensure_owner(tx, owner, exclusive=True)  # So the sum below is exact.
         if await lock_files(tx, owner_id, [file_id]):
-            return await _hold(tx, owner_id, file_id, new)
+            return await _hold(tx, owner, owner_id, file_id, new)
         await check_quota(tx, owner, {file_id: size}, quota)
         number = await insert_file(tx, owner_id, file_id, size, start, State.ARRIVING)
         assert number is not None
@@ -71,7 +73,7 @@ async def upload_file(db: Database, owner: Owner, new: NewUpload, quota: int) ->
             return None
         is_first = await claim_id(tx, owner_id, file_id)
         await tx.execute(f"{f'UPDATE files SET {IS_LIVE}' if is_first else GIVE_UP} WHERE {_ARRIVING}", number)
-        return await _hold(tx, owner_id, file_id, new)
+        return await _hold(tx, owner, owner_id, file_id, new)
 
     if isinstance(begun := await db.write(begin), FileRow):
         return begun
@@ -120,8 +122,8 @@ async def check_quota(reader: Database | Transaction, owner: Owner, sizes: Mappi
         raise TooLarge(f"This user's files would pass their quota of {quota} MiB. Delete some, or their chats.", "file")
 
 
-async def _hold(tx: Transaction, owner_id: int, file_id: str, new: NewUpload) -> FileRow:
-    """A file that is in use keeps its name, since searches and contexts show it."""
+async def _hold(tx: Transaction, owner: Owner, owner_id: int, file_id: str, new: NewUpload) -> FileRow:
+    """A file that is in use keeps its name, since searches and contexts show it. Only a reader is told it."""
     nameless = f"owner = $1 AND id = $2 AND {IS_LIVE} AND filename IS NULL AND {_USED.format('')}"
     if await tx.fetch(f"SELECT 1 FROM files WHERE {nameless}", owner_id, file_id):
         await note_named_file(tx, owner_id, file_id)
@@ -130,7 +132,7 @@ async def _hold(tx: Transaction, owner_id: int, file_id: str, new: NewUpload) ->
         f"purpose = $4, expires_at = $5 WHERE owner = $1 AND id = $2 AND {IS_LIVE} RETURNING {FILE_COLUMNS}",
         *(owner_id, file_id, new.filename, new.purpose, times.from_now(UPLOAD_LIFETIME)),
     )
-    return FileRow(*row)
+    return FileRow(*row) if Scope.READ in owner.scopes else replace(FileRow(*row), filename=new.filename)
 
 
 async def get_file(reader: Database | Transaction, owner: Owner, file_id: str, lock: bool = False) -> FileRow:

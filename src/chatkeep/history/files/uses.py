@@ -11,6 +11,8 @@ from chatkeep.history.files.rows import IS_LIVE, State, lock_files, store_files
 from chatkeep.history.sessions.rows import SessionRow
 from chatkeep.storage import Transaction
 
+Use = tuple[str, str]  # A message's id, and a file's.
+
 _OF_SESSION = "FROM file_uses WHERE owner = $1 AND session = $2"
 _ID_PREFIX = ID_PREFIX.encode()
 GIVE_UP = f"UPDATE files SET state = {State.UNUSED:d}, filename = NULL, purpose = NULL, expires_at = NULL"
@@ -60,30 +62,42 @@ async def drop_ended_uses(tx: Transaction, session: SessionRow, message_ids: Col
     if not session.has_files:
         return
     key = (session.owner, session.number)
+    ended, hidden = await stale_uses(tx, session, message_ids)
+    this_use = "owner = $1 AND session = $2 AND message_id = $3 AND file = $4"
+    await tx.execute_many(f"DELETE FROM file_uses WHERE {this_use}", [(*key, *use) for use in ended])
+    await tx.execute_many(f"UPDATE file_uses SET is_private = TRUE WHERE {this_use}", [(*key, *use) for use in hidden])
+    await give_up_unused(tx, session.owner, {file for _, file in ended})
+
+
+async def stale_uses(
+    tx: Transaction, session: SessionRow, message_ids: Collection[str] | None = None
+) -> tuple[list[Use], list[Use]]:
+    """The uses that have ended, and those that have left the transcript and are now only in a graph's state."""
+    key, select = (session.owner, session.number), f"SELECT message_id, file, is_private {_OF_SESSION}"
     if message_ids is None:
         tx.expect_long_work()
-        uses = await tx.fetch(f"SELECT message_id, file {_OF_SESSION}", *key)
+        uses = await tx.fetch(select, *key)
     else:
-        uses = await tx.fetch(
-            f"SELECT message_id, file {_OF_SESSION} AND message_id = ANY($3)", *key, list(message_ids)
-        )
-    in_use: dict[str, set[str]] = {}
-    for message_id, _ in uses:
-        if message_id not in in_use:
-            in_use[message_id] = await files_of(tx, session, message_id)
-    ended = [(*key, message_id, file) for message_id, file in uses if file not in in_use[message_id]]
-    await tx.execute_many(f"DELETE {_OF_SESSION} AND message_id = $3 AND file = $4", ended)
-    await give_up_unused(tx, session.owner, {use[-1] for use in ended})
+        uses = await tx.fetch(f"{select} AND message_id = ANY($3)", *key, list(message_ids))
+    ended, hidden = [], []
+    found = {message_id: await _files_of(tx, session, message_id) for message_id in {use[0] for use in uses}}
+    for message_id, file, is_private in uses:
+        if file not in found[message_id]:
+            ended.append((message_id, file))
+        elif found[message_id][file] and not is_private:
+            hidden.append((message_id, file))
+    return ended, hidden
 
 
-async def files_of(tx: Transaction, session: SessionRow, message_id: str) -> set[str]:
-    """Those that its entry, or any version that a checkpoint holds, has or names."""
+async def _files_of(tx: Transaction, session: SessionRow, message_id: str) -> dict[str, bool]:
+    """Those that its entry, or any version that a checkpoint holds, has or names. True: the entry lacks it."""
     rows = await tx.fetch(
-        "SELECT entry FROM messages WHERE owner = $1 AND session = $2 AND id = $3 "
-        "UNION ALL SELECT body FROM pieces WHERE owner = $1 AND session = $2 AND message_id = $3",
+        "SELECT entry, FALSE FROM messages WHERE owner = $1 AND session = $2 AND id = $3 "
+        "UNION ALL SELECT body, TRUE FROM pieces WHERE owner = $1 AND session = $2 AND message_id = $3",
         *(session.owner, session.number, message_id),
     )
-    return {file for (text,) in rows if text for file in ids_in(text)}
+    entry_last = sorted(rows, key=lambda row: not row[1])
+    return {file: bool(is_piece) for text, is_piece in entry_last if text for file in ids_in(text)}
 
 
 async def drop_all_uses(tx: Transaction, session: SessionRow) -> None:
