@@ -74,12 +74,13 @@ def test_two_busy_servers_write_to_the_same_sessions(postgres):
     assert set(writers.outcomes) == {201}
 
 
-@pytest.mark.parametrize("sessions", [4, 16])  # Writers share sessions, or share transactions.
-def test_more_clients_than_connections_work_behind_a_transaction_pooler(postgres, pooled, sessions):
+# Writers share sessions, or share transactions.
+@pytest.mark.parametrize(("sessions", "with_files"), [(4, False), (16, False), (16, True)])
+def test_more_clients_than_connections_work_behind_a_transaction_pooler(postgres, pooled, sessions, with_files):
     direct = postgres.new_database()
     with pooled(direct, server_connections=2) as store, Server(store, upkeep=True) as server:
         key = make_key(store, "--user", "alice")
-        with Writers([server], key, count=16, sessions=sessions) as writers:
+        with Writers([server], key, count=16, sessions=sessions, with_files=with_files) as writers:
             writers.wait_for(200)
             cli("check", "--db", store)
         writers.verify()

@@ -1,6 +1,39 @@
 """What a session should be, in the simplest terms: a dictionary of messages with parents, and a head."""
 
+import asyncio
+import itertools
+import os
 from dataclasses import dataclass, field
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import run_state_machine_as_test
+
+from chatkeep.storage import open_database
+from tests.support.stores import problems
+
+EXAMPLES = int(os.environ.get("CHATKEEP_TEST_MODEL_EXAMPLES", "40"))
+
+picks = st.integers(0, 59)  # An index into whatever there is at the time.
+serial = itertools.count()
+
+
+def choose(items, pick):
+    return items[pick % len(items)] if items else None
+
+
+def run_machine(machine, store):
+    """Return the problems that `check` finds afterwards."""
+    with asyncio.Runner() as runner:
+        run = runner.get_loop().run_until_complete
+        db = run(open_database(store, create=True))
+        try:
+            run_state_machine_as_test(
+                lambda: machine(run, db), settings=settings(max_examples=EXAMPLES, stateful_step_count=50)
+            )
+            return run(problems(db))
+        finally:
+            run(db.close())
 
 
 @dataclass

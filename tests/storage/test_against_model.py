@@ -1,14 +1,10 @@
 """Random operations give the same answers from a real store as from a model in memory."""
 
-import asyncio
-import itertools
 import json
-import os
 
 import pytest
-from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from chatkeep.formats.traits import PREVIEW_CHARACTERS
 from chatkeep.history.messages import appending, reading
@@ -20,20 +16,11 @@ from chatkeep.model.errors import Conflict, Gone, IdempotencyConflict, NotFound,
 from chatkeep.model.pages import PageQuery
 from chatkeep.model.records import NewMetric
 from chatkeep.model.sessions import Fork, NewSession, SessionChanges, SessionQuery
-from chatkeep.storage import open_database
-from tests.storage.model import Chat, Pager, as_read, last_id, path_to
-from tests.support.stores import problems, request
+from tests.storage.model import Chat, Pager, as_read, choose, last_id, path_to, picks, run_machine, serial
+from tests.support.stores import request
 
-EXAMPLES = int(os.environ.get("CHATKEEP_TEST_MODEL_EXAMPLES", "40"))
-
-picks = st.integers(0, 59)  # An index into whatever there is at the time.
 session_ids = st.sampled_from("abc")
 batches = st.lists(st.sampled_from(["user", "assistant", "custom"]), min_size=1, max_size=5)
-serial = itertools.count()
-
-
-def choose(items, pick):
-    return items[pick % len(items)] if items else None
 
 
 def fresh(roles):
@@ -273,13 +260,4 @@ class History(RuleBasedStateMachine):
 
 
 def test_random_operations_agree_with_the_model(store):
-    with asyncio.Runner() as runner:
-        run = runner.get_loop().run_until_complete
-        db = run(open_database(store, create=True))
-        try:
-            run_state_machine_as_test(
-                lambda: History(run, db), settings=settings(max_examples=EXAMPLES, stateful_step_count=50)
-            )
-            assert run(problems(db)) == []
-        finally:
-            run(db.close())
+    assert run_machine(History, store) == []

@@ -13,7 +13,7 @@ from tests.support.stores import ALICE, add_full_session, files_of, held_snapsho
 def test_a_backup_under_load_is_one_private_whole_file(sqlite_store, tmp_path):
     key, backup = make_key(sqlite_store, "--user", "alice"), tmp_path / "backup.db"
     with Server(sqlite_store, upkeep=True) as server:
-        with Writers([server], key, count=8) as writers:
+        with Writers([server], key, count=8, with_files=True) as writers:
             with held_snapshot(sqlite_store):  # As a long backup would: writers go on.
                 writers.wait_for(50)
             cli("backup", backup, "--db", sqlite_store)

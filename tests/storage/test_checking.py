@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from chatkeep.history.files.rows import CHUNK_BYTES
 from chatkeep.storage.tables import TABLES
+from tests.support.files import add_upload, pdf
 from tests.support.servers import cli, query
 from tests.support.stores import ALICE, add_full_session, on_store, opened, problems
 
@@ -37,6 +39,17 @@ DAMAGE = {
     "UPDATE search_spans SET last_seq = 1": "the search index lacks some of its messages",
     "UPDATE sessions SET title_segment = 9999": "the search index lacks its title",
     "UPDATE sessions SET metadata = '{'": "metadata cannot be read",
+    "DELETE FROM file_chunks WHERE file = (SELECT min(number) FROM files)": "its bytes are damaged",
+    "UPDATE file_chunks SET content = (SELECT entry FROM messages WHERE id = 'zq-1')": "its bytes are damaged",
+    "UPDATE file_chunks SET part = 1": "its bytes are damaged",
+    "UPDATE files SET size = size + 1": "its bytes are damaged",
+    "UPDATE file_chunks SET owner = 99": "file_chunks has rows of it",
+    "UPDATE files SET state = 2": "a file that it uses is missing",
+    "DELETE FROM files": "a file that it uses is missing",
+    "DELETE FROM file_uses": "nothing uses it",
+    "UPDATE file_uses SET session = 99": "session 99: file_uses has rows of it",
+    "UPDATE file_uses SET message_id = 'zq-1'": "it keeps a file that none of its messages has",
+    "UPDATE sessions SET has_files = FALSE": "has_files disagrees",
 }
 
 
@@ -58,6 +71,13 @@ async def test_each_kind_of_damage_is_named_without_any_text(store):
 async def empty(tx):
     for table in reversed(TABLES):
         await tx.execute(f"DELETE FROM {table.name}")
+
+
+@pytest.mark.parametrize("part", range(3))
+def test_any_missing_chunk_of_a_file_is_noticed(store, part):
+    on_store(store, add_upload, ALICE, pdf("zq", 2 * CHUNK_BYTES))
+    query(store, f"DELETE FROM file_chunks WHERE part = {part}")
+    assert on_store(store, problems) == ["file 1: its bytes are damaged"]
 
 
 def test_the_command_prints_the_problems_and_fails(store):

@@ -9,6 +9,7 @@ from chatkeep.maintenance.copying import copy_store
 from chatkeep.model.entries import Append
 from chatkeep.model.errors import StoreError
 from chatkeep.model.sessions import SessionChanges
+from tests.support.files import add_upload, pdf
 from tests.support.servers import cli
 from tests.support.stores import (
     ALICE,
@@ -30,6 +31,7 @@ async def fill(db):
     await add_user(db, BOB, "čaj 上海")
     for batch in (said(*["Hi"] * 1000), said(*["a\0b"] * 1000), said("x" * 9_000_000, "y" * 9_000_000)):
         await appending.append_messages(db, ALICE, "chat", request(Append, messages=batch, parent_id="chat-0"))
+    await add_upload(db, ALICE, pdf("many chunks", 1_000_000))
     await deletion.delete_message(db, ALICE, "chat", "chat-1")
     await lifecycle.update_session(db, ALICE, "chat", SessionChanges(pinned=True))
     deleted = await add_full_session(db, BOB, "deleted")

@@ -13,6 +13,7 @@ from chatkeep.model.callers import Owner
 from chatkeep.model.entries import Append
 from chatkeep.model.sessions import SessionChanges
 from tests.support.api import append, body, create, entries, session_path, user
+from tests.support.files import inline, with_parts
 from tests.support.servers import Server, cli, make_key, query
 from tests.support.stores import (
     ALICE,
@@ -100,12 +101,17 @@ def test_no_file_holds_a_users_text_or_name_when_erase_returns(sqlite_store):
 
 
 def test_a_running_server_scrubs_every_other_kind_of_delete_within_a_minute(sqlite_store):
-    words = ["zqsession", "zqmessage", "zqtitle"]
+    words = ["zqsession", "zqmessage", "zqtitle", "zqbytes"]
     with Server(sqlite_store, upkeep=True) as server:
         api = server.as_user("alice")
         on_store(sqlite_store, add_full_session, ALICE, "zqsession")
         create(api, "chat", title="zqtitle")
-        append(api, "chat", user("Kept"), {"id": "pin", "message": user("zqmessage " * 10_000)})
+        append(
+            api,
+            "chat",
+            user("Kept"),
+            {"id": "pin", "message": with_parts("zqmessage " * 10_000, inline(b"zqbytes " * 50_000))},
+        )
         body(
             api.post(session_path("chat", "/metrics"), json={"type": "zqmessage", "data": {}, "message_id": "pin"}), 201
         )

@@ -21,18 +21,20 @@ from chatkeep.history.checkpoints.compression import inflate
 from chatkeep.langgraph import ChatkeepSaver
 from chatkeep.maintenance.indexing import update_index
 from chatkeep.maintenance.retention import Retention, remove_idle_sessions
-from chatkeep.maintenance.upkeep import scrub
+from chatkeep.maintenance.upkeep import scrub, tidy
 from tests.access.walker import FOR_ONE_USER, name_of, request_for
 from tests.checkpointer.graphs import STATES, chain, on
-from tests.support.api import body, checkpoint_update, entries, session_path, user, values_for_replies
+from tests.support.api import body, checkpoint_update, create, entries, session_path, user, values_for_replies
+from tests.support.files import by_id, download, form, id_of, inline, pdf, with_parts
+from tests.support.files import upload as upload_file
 from tests.support.servers import Server, query
-from tests.support.stores import all_rows, files_of, on_store, problems
+from tests.support.stores import all_rows, count, files_of, on_store, problems
 from tests.web.support import sign_in, upload
 
 MARKER, KEPT = "zqmarker", "zqkept"
 # These hold numbers, hashes and the user's name. Every other table has to get the marker, or the test fails.
 WITHOUT_TEXT = {"schema_version", "owners", "keys", "key_apps", "retries", "purges", "replies"}
-WITHOUT_TEXT |= {"search_segments", "search_keys", "search_spans"}
+WITHOUT_TEXT |= {"search_segments", "search_keys", "search_spans", "file_uses"}
 # The fields of the routes' examples that are a message's text, and those that label a session.
 SAID = {"content", "message", "comment", "data"}
 LABELS = {"title", "metadata"}
@@ -50,24 +52,36 @@ def marked(value, word, fields, is_marked=False):
 
 def plant(server, name, word, with_labels):
     """Without `with_labels` the word is only in messages, and in what Chatkeep or a graph makes of them."""
-    api = server.as_user(name)
+    api, filename = server.as_user(name), f"{word}.pdf"
+    uploaded, sent, in_graph, in_state = (pdf(f"{word} {way}", 10_000) for way in ("a", "b", "c", "d"))
+    upload_file(api, uploaded, filename)
     for at, endpoint in enumerate(WAYS_IN):
         if not with_labels and endpoint.path.endswith("/diagram"):
             continue
         first = {"id": "m1", "message": user(word)}
         number = body(api.post("/v1/sessions", json={"id": f"s{at}", "messages": [first]}), 201)["number"]
         values = {"session_id": f"s{at}", "thread_id": f"s{at}", "number": number, "message_id": "m1"}
+        values["file_id"] = id_of(uploaded)
         request = request_for(endpoint, values | values_for_replies(api, endpoint, f"s{at}", word))
-        request["json"] = marked(request["json"], word, SAID | LABELS if with_labels else SAID)
+        if "json" in request:
+            request["json"] = marked(request["json"], word, SAID | LABELS if with_labels else SAID)
+        else:
+            request |= form(uploaded, filename)
         if endpoint.path.endswith("/metrics"):
             request["json"] |= {"message_id": "m1", "data": {"note": word}}
         answer = api.request(**request, headers={"x-session-id": f"chat{at}", "idempotency-key": f"{word}{at}"})
         assert answer.is_success, (name_of(endpoint), answer.text)
+    upload_file(api, notes := f"{word} in plain text".encode(), f"{word}.txt")
+    attached = user([inline(sent, filename), by_id(uploaded), by_id(notes)])
+    body(api.post(session_path(create(api, messages=[attached])["id"], "/fork")), 201)
     if with_labels:
-        body(api.put("/v1/sessions/raw/checkpoints", json=checkpoint_update(word)))
-        body(api.post("/v1/sessions/raw/batches", json={"id": "b", "has_more": True, "messages": [user(word)]}))
+        state = checkpoint_update(with_parts(word, inline(in_state, filename))["content"])
+        body(api.put("/v1/sessions/raw/checkpoints", json=state))
+        body(
+            api.post("/v1/sessions/raw/batches", json={"id": "b", "has_more": True, "messages": [user(word), attached]})
+        )
     page, csrf = sign_in(server, key=server.service_key)
-    assert "New conversations" in upload(page, csrf, json.dumps([user(word)]).encode(), {"user": name}).text
+    assert "New conversations" in upload(page, csrf, json.dumps([user(word), attached]).encode(), {"user": name}).text
 
     class Quoting(STATES["delta"]):
         quote: str
@@ -79,6 +93,8 @@ def plant(server, name, word, with_labels):
         graph = chain(ChatkeepSaver(keep, name), chain(None, quote, state=Quoting), quote, state=Quoting)
         for at, text in enumerate((word, word, "Thanks")):
             graph.invoke({"messages": [HumanMessage(text, id=f"q{at}", additional_kwargs={"raw": b""})]}, on("graph"))
+        shown = [HumanMessage([inline(in_graph, filename)], id="file"), HumanMessage("Thanks", id="q3")]
+        graph.invoke({"messages": shown}, on("graph"))
         keep.user(name).session("graph").fork()
     on_store(server.store, update_index)
 
@@ -164,15 +180,33 @@ def test_what_was_deleted_is_nowhere_and_nothing_else_went(store, scripted_model
         planted, tables = places_holding(server, MARKER, spool)
         if takes_labels:
             assert tables - WITHOUT_TEXT <= planted, "give the new table the marker"
-        assert not planted & WITHOUT_TEXT
+        assert {"files", "file_chunks"} <= planted and not planted & WITHOUT_TEXT
         bobs = server.as_user("bob").get("/v1/export").text
 
         delete(server, server.as_user("alice"))
 
         assert on_store(store, scrub)
         assert places_holding(server, MARKER, spool)[0] == set()
+        assert count(store, "files WHERE owner NOT IN (SELECT id FROM owners WHERE user_name = 'bob')") == 0
         assert server.as_user("bob").get("/v1/export").text == bobs
         assert on_store(store, problems) == []
+
+
+@pytest.mark.parametrize("end", ["deleted", "expired", "erased"])
+def test_an_upload_that_nothing_names_is_nowhere_afterwards(store, tmp_path, end):
+    (spool := tmp_path / "spool").mkdir()
+    content = pdf(MARKER) * 20_000  # Enough to wait in a temporary file.
+    with Server(store, env={"TMPDIR": str(spool)}) as server:
+        file_id = upload_file(api := server.as_user("alice"), content, f"{MARKER}.pdf")["id"]
+        assert body(api.get("/v1/files"))["data"] and download(api, content).content == content
+        assert count(store, f"files WHERE filename = '{MARKER}.pdf'") == 1
+        if end == "expired":
+            query(store, "UPDATE files SET expires_at = '2020'")
+            on_store(store, tidy)
+        else:
+            body(api.delete("/v1/me" if end == "erased" else f"/v1/files/{file_id}"))
+        assert end == "erased" or on_store(store, scrub)
+        assert places_holding(server, MARKER, spool)[0] == set()
 
 
 def test_a_title_that_a_caller_set_stays_though_it_quotes_the_first_message(api):

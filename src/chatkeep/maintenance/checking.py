@@ -9,6 +9,7 @@ import msgspec
 from chatkeep.formats.drafts import to_draft
 from chatkeep.history.checkpoints.rows import scan, unpack_state, unpack_writes
 from chatkeep.history.files.checking import check_contents, check_uses
+from chatkeep.history.files.uses import stale_uses
 from chatkeep.history.search.checking import check_coverage, check_segments
 from chatkeep.history.sessions.rows import ROW_COLUMNS, SessionRow
 from chatkeep.history.sessions.summaries import find_summary
@@ -53,6 +54,8 @@ async def find_problems(db: Database) -> AsyncIterator[str]:
                 if session.has_checkpoints:
                     async for problem in _check_thread(tx, session):
                         yield f"session {session.number}: {problem}"
+                if session.has_files and (await stale_uses(tx, session))[0]:
+                    yield f"session {session.number}: it keeps a file that none of its messages has"
                 async for problem in check_coverage(tx, session):
                     yield f"session {session.number}: {problem}"
                 after = session.number

@@ -17,6 +17,9 @@ async def check_uses(tx: Transaction) -> AsyncIterator[str]:
     is_kept = "owner IN (SELECT id FROM owners WHERE user_name IS NOT NULL)"
     for (number,) in await tx.fetch(f"SELECT DISTINCT session FROM file_uses WHERE {lacking} AND {is_kept}"):
         yield f"session {number}: a file that it uses is missing"
+    unnoted = "EXISTS (SELECT 1 FROM sessions WHERE number = session AND NOT has_files)"
+    for (number,) in await tx.fetch(f"SELECT DISTINCT session FROM file_uses WHERE {unnoted}"):
+        yield f"session {number}: has_files disagrees with its messages"
     unused = f"{IS_LIVE} AND expires_at IS NULL AND NOT EXISTS (SELECT 1 FROM file_uses WHERE {_IS_OF_USE})"
     for (number,) in await tx.fetch(f"SELECT number FROM files WHERE {unused}"):
         yield f"file {number}: nothing uses it"
@@ -29,9 +32,10 @@ async def check_contents(db: Database) -> AsyncIterator[str]:
     live, after = f"SELECT {FILE_COLUMNS} FROM files WHERE {IS_LIVE} AND number", 0
     while rows := await db.fetch(f"{live} > $1 ORDER BY number LIMIT 100", after):
         for file in (FileRow(*row) for row in rows):
-            digest, after = hashlib.sha256(), file.number
+            digest, size, after = hashlib.sha256(), 0, file.number
             with contextlib.suppress(Gone):
                 async for content in read_chunks(db, file):
                     digest.update(content)
-            if id_of(digest) != file.id and await db.fetch(f"{live} = $1", file.number):
+                    size += len(content)
+            if (id_of(digest), size) != (file.id, file.size) and await db.fetch(f"{live} = $1", file.number):
                 yield f"file {file.number}: its bytes are damaged"
