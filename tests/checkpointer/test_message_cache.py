@@ -111,9 +111,9 @@ def copy(source, target):
 
 
 @only_on("sqlite")
-def test_the_thread_used_longest_ago_is_forgotten_first(saver, answers, monkeypatch):
+def test_the_thread_used_longest_ago_is_forgotten_first(keep, user_name, answers, monkeypatch):
     monkeypatch.setattr(message_cache, "_MOST_BYTES", 50_000)
-    graph = chain(saver, lambda _: {"messages": [AIMessage("ok")]})
+    graph = chain(ChatkeepSaver(keep, user_name), lambda _: {"messages": [AIMessage("ok")]})
     for name in "abc":
         graph.invoke({"messages": [HumanMessage(name * 20_000)]}, on(name))
         graph.get_state(on(name))

@@ -35,7 +35,7 @@ CHAT_CALLS = [
     (lambda c: c.append(user("Hi"), {"content": "Hi"}), e.MissingField, "messages[1].role"),
     (lambda c: c.append([user("Hi")] * 1001), e.LimitExceeded, "messages"),
     (lambda c: c.append(user("x" * 2**24)), e.TooLarge, "messages[0]"),
-    (lambda c: c.append(user("x" * 2**25)), e.TooLarge, None),
+    (lambda c: c.append(user("x" * 40 * 2**20)), e.TooLarge, None),
     (lambda c: c.append(entry(user("Hi"), created_at=NAIVE)), e.InvalidRequest, "messages[0].created_at"),
     (lambda c: c.append(user("Hi"), expected_head_id=None), e.StaleHead, "expected_head_id"),
     (lambda c: c.append(user("Hi"), parent_id="none"), e.NotFound, "parent_id"),

@@ -13,7 +13,7 @@ from chatkeep.history.files.removal import expire_uploads
 from chatkeep.history.files.rows import CHUNK_BYTES
 from chatkeep.model import limits
 from tests.files.samples import encoded, id_of, naming, path_of, pdf, picture, with_picture
-from tests.support.api import body, create, error
+from tests.support.api import body, checkpoint_update, create, error
 from tests.support.servers import Server, query
 from tests.support.stores import on_store
 
@@ -179,3 +179,10 @@ def test_a_browser_is_held_to_the_quota_and_a_backend_is_not(store, scripted_mod
             body(browser.post("/v1/chat/completions", json=turn, headers={"x-session-id": "s"}), status)
         body(upload(browser_of(server, server.as_user()), second))
         body(upload(api, second))
+
+
+def test_an_upload_that_only_a_graphs_state_names_is_private(server, api):
+    file_id, browser = body(upload(api, pdf()))["id"], browser_of(server, api)
+    body(api.put("/v1/sessions/s/checkpoints", json=checkpoint_update(file_id)))
+    assert [len(body(client.get("/v1/files"))["data"]) for client in (api, browser)] == [1, 0]
+    body(browser.get(path_of(pdf())), 404)

@@ -135,12 +135,16 @@ async def _hold(tx: Transaction, owner: Owner, owner_id: int, file_id: str, new:
     return FileRow(*row) if Scope.READ in owner.scopes else replace(FileRow(*row), filename=new.filename)
 
 
+def _visible_to(owner: Owner) -> str:
+    """A file that only a graph's state holds needs the `private` scope."""
+    is_public = f"expires_at IS NOT NULL OR {_USED.format('AND NOT is_private')}"
+    return IS_LIVE if owner.shows_private else f"{IS_LIVE} AND ({is_public})"
+
+
 async def get_file(reader: Database | Transaction, owner: Owner, file_id: str, lock: bool = False) -> FileRow:
-    """One that only a graph's state holds needs the `private` scope."""
     check_id(file_id, "file_id")
-    visible = "" if owner.shows_private else f"AND (purpose IS NOT NULL OR {_USED.format('AND NOT is_private')})"
     rows = await reader.fetch(
-        f"SELECT {FILE_COLUMNS} FROM files WHERE owner = {OWNER_ID} AND id = $3 AND {IS_LIVE} {visible}"
+        f"SELECT {FILE_COLUMNS} FROM files WHERE owner = {OWNER_ID} AND id = $3 AND {_visible_to(owner)}"
         + (" FOR UPDATE" if lock else ""),
         *(owner.app, owner.user, file_id),
     )
@@ -154,7 +158,8 @@ async def list_uploads(
 ) -> list[FileRow]:
     start = (await get_file(db, owner, after)).number if after else limits.LARGEST_INTEGER if is_backward else 0
     rows = await db.fetch(
-        f"SELECT {FILE_COLUMNS} FROM files WHERE owner = {OWNER_ID} AND purpose = coalesce($5, purpose) AND {IS_LIVE} "
+        f"SELECT {FILE_COLUMNS} FROM files WHERE owner = {OWNER_ID} AND purpose = coalesce($5, purpose) "
+        f"AND {_visible_to(owner)} "
         f"AND number {'<' if is_backward else '>'} $3 ORDER BY number {'DESC' if is_backward else ''} LIMIT $4",
         *(owner.app, owner.user, start, limit, purpose),
     )
