@@ -71,7 +71,7 @@ async def test_a_deleted_session_has_no_row_left_and_its_fork_is_whole(store):
         for segment in before["search_segments"]:
             segment["state"] = State.HAS_DELETED_TERMS if segment["id"] == span["segment"] else State.BUILT
         assert await all_rows(db) == {
-            name: [row for row in rows if doomed.number not in (row.get("session"), row.get("number"))]
+            name: [row for row in rows if row.get("number" if name == "sessions" else "session") != doomed.number]
             for name, rows in before.items()
         }
         assert await reading.read_entries(db, ALICE, "fork", EntryQuery()) == fork

@@ -30,7 +30,8 @@ async def check_uses(tx: Transaction) -> AsyncIterator[str]:
 
 async def check_contents(db: Database) -> AsyncIterator[str]:
     live, after = f"SELECT {FILE_COLUMNS} FROM files WHERE {IS_LIVE} AND number", 0
-    while rows := await db.fetch(f"{live} > $1 ORDER BY number LIMIT 100", after):
+    [(last,)] = await db.fetch("SELECT coalesce(max(number), 0) FROM files")  # Writers could outrun it for ever.
+    while rows := await db.fetch(f"{live} > $1 AND number <= $2 ORDER BY number LIMIT 100", after, last):
         for file in (FileRow(*row) for row in rows):
             digest, size, after = hashlib.sha256(), 0, file.number
             with contextlib.suppress(Gone):
