@@ -75,6 +75,12 @@ def test_moving_out_can_be_undone(found):
     assert put_back(stored, files) == message
 
 
+@pytest.mark.parametrize("tildes", [1, 99, 100, 101])
+def test_a_file_is_found_after_any_number_of_tildes(user, tildes):
+    sent = [{"role": "user", "content": "~" * tildes}, MESSAGES["chat"]]
+    assert messages_of(user.create_session(messages=sent).messages()) == sent
+
+
 def test_every_door_gives_the_bytes_or_the_path(api):
     create(api, "s", messages=[{"id": "m", "message": MESSAGES["chat"]}])
     reads = ["/messages?", "/messages/m?", "/transcript?", "/context?max_tokens=9000&", "/events?after=0&follow=false&"]

@@ -12,7 +12,7 @@ from chatkeep import sharing, sse
 from chatkeep.api.endpoints import RequestContext, Stream
 from chatkeep.api.native import api, explain
 from chatkeep.chat.watching import Watch
-from chatkeep.formats.inline_files import MARK, as_links
+from chatkeep.formats.inline_files import as_links, has_marker
 from chatkeep.history.files.inlining import inlined
 from chatkeep.history.replies.events import Mark, Position, find_start, read_events
 from chatkeep.model.callers import Scope
@@ -46,7 +46,7 @@ async def _follow(
                 watch.check()
                 encoded = b"".join(event.encode() for event in events)
                 del events  # A slow reader keeps this frame waiting.
-                if MARK in encoded:
+                if has_marker(encoded):
                     yield (
                         as_links(encoded)
                         if query.files == "links"

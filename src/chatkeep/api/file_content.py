@@ -8,7 +8,7 @@ from urllib.parse import quote
 import msgspec
 
 from chatkeep.api.endpoints import RequestContext
-from chatkeep.formats.inline_files import MARK, as_links, size_with_files
+from chatkeep.formats.inline_files import as_links, has_marker, size_with_files
 from chatkeep.history.files.inlining import all_with_files, inlined, with_files
 from chatkeep.history.files.rows import FileRow, read_chunks
 from chatkeep.model import limits
@@ -28,7 +28,7 @@ async def answer_with_files(call: RequestContext, answer: object, query: object)
     """Every route's JSON passes through here, so none can show a marker. Large files are sent as they are read."""
     if not isinstance(answer, (bytes, Download)):
         answer = _encode(answer)
-    if isinstance(answer, bytes) and MARK not in answer:
+    if isinstance(answer, bytes) and not has_marker(answer):
         return answer
     mode: FileMode = getattr(query, "files", "inline")
     if isinstance(answer, Download):

@@ -20,6 +20,7 @@ ID_PREFIX = "file-"
 FILE_ID = re.compile(r"file-[0-9a-f]{40}")
 
 _ID_DIGITS = 40
+_FEW_TILDES = 100
 _FILE_ID = re.compile(FILE_ID.pattern.encode())
 _MARKER = re.compile(rb"~chatkeep~(file-[0-9a-f]{40})~([0-9]{1,10})~([sue])~")
 _MARKER_IN_URL = re.compile(rb"""(?:data:[^",\\]{,200},)?""" + _MARKER.pattern)
@@ -78,7 +79,9 @@ def move_out(message: bytes, files_data: Iterable[str] | None) -> tuple[bytes, d
     def replace(found: re.Match[bytes]) -> bytes:
         written = found[0]
         spelling = b"e" if b"\\" in written else b"u" if b"-" in written or b"_" in written else b"s"
-        standard = written.replace(rb"\/", b"/").replace(b"-", b"+").replace(b"_", b"/")
+        standard = (
+            written if spelling == b"s" else written.replace(rb"\/", b"/").replace(b"-", b"+").replace(b"_", b"/")
+        )
         try:
             content = base64.b64decode(standard, validate=True) if wanted is None or standard in wanted else None
         except binascii.Error:
@@ -91,8 +94,19 @@ def move_out(message: bytes, files_data: Iterable[str] | None) -> tuple[bytes, d
     return _BASE64.sub(replace, message), files
 
 
+def has_marker(text: bytes) -> bool:
+    """Every answer is searched. Finding one byte is many times quicker than finding several, and tildes are rare."""
+    at = -1
+    for _ in range(_FEW_TILDES):
+        if (at := text.find(b"~", at + 1)) < 0:
+            return False
+        if text.startswith(MARK, at):
+            return True
+    return text.find(MARK, at) >= 0
+
+
 def markers_in(text: bytes) -> list[Marker]:
-    if MARK not in text:
+    if not has_marker(text):
         return []
     return [Marker(*one.span(), one[1].decode(), int(one[2]), one[3]) for one in _MARKER.finditer(text)]
 
@@ -112,7 +126,7 @@ def named_ids_in(text: bytes) -> set[str]:
 
 
 def as_links(text: bytes) -> bytes:
-    if MARK not in text:
+    if not has_marker(text):
         return text
     # The search is for the marker, which is far quicker than one for the start of a data URL.
     joined, done = [], 0

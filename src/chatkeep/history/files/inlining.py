@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Collection
 
 from chatkeep.context.named_files import NamedFile, as_named, is_sent_as_text
-from chatkeep.formats.inline_files import MARK, as_links, marker_for, markers_in, spell
+from chatkeep.formats.inline_files import as_links, has_marker, marker_for, markers_in, spell
 from chatkeep.history.files.rows import find_files, read_chunks
 from chatkeep.history.files.uploads import get_file
 from chatkeep.model import limits
@@ -37,7 +37,7 @@ async def all_with_files(
 
 
 async def inlined(db: Database, owner: Owner, text: bytes) -> bytes:
-    return b"".join([part async for part in with_files(db, owner, text)]) if MARK in text else text
+    return b"".join([part async for part in with_files(db, owner, text)]) if has_marker(text) else text
 
 
 async def find_named(db: Database, owner: Owner, ids: Collection[str]) -> dict[str, NamedFile]:
