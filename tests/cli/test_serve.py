@@ -98,6 +98,7 @@ def test_every_option_can_be_set_by_its_variable(succeeds, served, monkeypatch):
         "auto-summaries": "1",
         "max-output-tokens": "14",
         "output-cap-parameter": "max_tokens",
+        "file-quota": "16",
         "max-turns": "15",
         "log-level": "error",
         "jwt-secret": SECRET,
@@ -138,6 +139,7 @@ def test_every_option_can_be_set_by_its_variable(succeeds, served, monkeypatch):
         auto_summaries=True,
         max_output_tokens=14,
         output_cap_parameter="max_tokens",
+        file_quota=16,
         max_turns=15,
     )
     assert SECRET not in repr(settings)

@@ -198,7 +198,7 @@ class Files(RuleBasedStateMachine):
             for content in self.live(owner):
                 file = await uploads.get_file(self.db, owner, id_of(content))
                 assert b"".join([chunk async for chunk in rows.read_chunks(self.db, file)]) == content
-                is_private = content not in self.shown(owner) | self.uploaded[owner]
+                is_private = content not in self.shown(owner) | self.held[owner]
                 with pytest.raises(NotFound) if is_private else contextlib.nullcontext():
                     await uploads.get_file(self.db, customer, file.id)
         for chat in self.chats:

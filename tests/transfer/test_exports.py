@@ -97,4 +97,4 @@ def test_a_session_that_is_deleted_before_its_turn_is_left_out(store, monkeypatc
         return first + b"".join([chunk async for chunk in chunks])
 
     text = on_store(store, work)
-    assert b"gone" not in text and text.endswith(b'{"end":{"sessions":1}}\n')
+    assert b"gone" not in text and json.loads(text.splitlines()[-1])["end"]["sessions"] == 1
