@@ -126,8 +126,6 @@ def named_ids_in(text: bytes) -> set[str]:
 
 
 def as_links(text: bytes) -> bytes:
-    if not has_marker(text):
-        return text
     # The search is for the marker, which is far quicker than one for the start of a data URL.
     joined, done = [], 0
     for marker in markers_in(text):

@@ -55,7 +55,7 @@ def file_id_of(media: Media) -> str | None:
 
 def without_markers(text: str) -> str:
     """For showing text or JSON that repeats a file of its message. The file's path takes the marker's place."""
-    return as_links(text.encode()).decode() if _MARK in text else text
+    return as_links(text.encode(errors="replace")).decode() if _MARK in text else text
 
 
 def _is_of_a_tool(part: Part) -> bool:

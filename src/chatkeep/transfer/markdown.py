@@ -4,8 +4,8 @@ import re
 from collections.abc import AsyncIterator
 from itertools import groupby
 
-from chatkeep.formats.inline_files import MARK, as_links
 from chatkeep.formats.message import Media, Opaque, Part, Refusal, Text, ToolCall, ToolResult, text_of
+from chatkeep.formats.traits import without_markers
 from chatkeep.history.messages.transcripts import PACED_PAGE, open_transcript
 from chatkeep.history.time_slices import Pace
 from chatkeep.transfer.writer import Writer
@@ -56,9 +56,7 @@ def _other_blocks(part: Part) -> list[str]:
 
 
 def _fenced(text: str) -> str:
-    if MARK.decode() in text:  # A call or a result may repeat a file of its message.
-        text = as_links(text.encode(errors="replace")).decode()
-    text = _BASE64.sub(r"\1(not shown)", text)
+    text = _BASE64.sub(r"\1(not shown)", without_markers(text))
     fence = "`" * (1 + max(map(len, re.findall("```+", text)), default=2))
     return f"{fence}text\n{_printable(text)}\n{fence}"
 

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import AsyncIterator
 
 from chatkeep.formats.inline_files import id_of
-from chatkeep.history.files.rows import FILE_COLUMNS, IS_LIVE, FileRow, read_chunks
+from chatkeep.history.files.rows import FILE_COLUMNS, IS_LIVE, IS_USED, FileRow, read_chunks
 from chatkeep.model.errors import Gone
 from chatkeep.storage import Database, Transaction
 
@@ -20,7 +20,7 @@ async def check_uses(tx: Transaction) -> AsyncIterator[str]:
     unnoted = "EXISTS (SELECT 1 FROM sessions WHERE number = session AND NOT has_files)"
     for (number,) in await tx.fetch(f"SELECT DISTINCT session FROM file_uses WHERE {unnoted}"):
         yield f"session {number}: has_files disagrees with its messages"
-    unused = f"{IS_LIVE} AND expires_at IS NULL AND NOT EXISTS (SELECT 1 FROM file_uses WHERE {_IS_OF_USE})"
+    unused = f"{IS_LIVE} AND expires_at IS NULL AND NOT {IS_USED}"
     for (number,) in await tx.fetch(f"SELECT number FROM files WHERE {unused}"):
         yield f"file {number}: nothing uses it"
     stray = "NOT EXISTS (SELECT 1 FROM files WHERE number = file AND files.owner = file_chunks.owner)"

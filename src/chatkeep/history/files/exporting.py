@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 
 from chatkeep.history.accounts.ownership import OWNER_ID
-from chatkeep.history.files.rows import FILE_COLUMNS, IS_LIVE, FileRow
+from chatkeep.history.files.rows import FILE_COLUMNS, IS_LIVE, IS_USED, FileRow
 from chatkeep.history.files.uploads import get_file
 from chatkeep.history.time_slices import ENTRIES_PER_SLICE
 from chatkeep.model.callers import Owner
@@ -26,8 +26,7 @@ async def unused_uploads(db: Database, owner: Owner) -> AsyncIterator[FileRow]:
     """Oldest first."""
     sql = (
         f"SELECT {FILE_COLUMNS} FROM files WHERE owner = {OWNER_ID} AND {IS_LIVE} AND expires_at IS NOT NULL "
-        "AND NOT EXISTS (SELECT 1 FROM file_uses WHERE file_uses.owner = files.owner AND file = files.id) "
-        f"AND number > $3 ORDER BY number LIMIT {ENTRIES_PER_SLICE}"
+        f"AND NOT {IS_USED} AND number > $3 ORDER BY number LIMIT {ENTRIES_PER_SLICE}"
     )
     after = 0
     while rows := await db.fetch(sql, owner.app, owner.user, after):

@@ -5,10 +5,9 @@ from collections.abc import AsyncIterator, Collection
 from chatkeep.context.named_files import NamedFile, as_named, is_sent_as_text
 from chatkeep.formats.inline_files import as_links, has_marker, marker_for, markers_in, spell
 from chatkeep.history.files.rows import find_files, read_chunks
-from chatkeep.history.files.uploads import get_file
+from chatkeep.history.files.uploads import find_visible
 from chatkeep.model import limits
 from chatkeep.model.callers import Owner
-from chatkeep.model.errors import NotFound
 from chatkeep.model.files import FileMode
 from chatkeep.storage import Database
 
@@ -43,14 +42,10 @@ async def inlined(db: Database, owner: Owner, text: bytes) -> bytes:
 async def find_named(db: Database, owner: Owner, ids: Collection[str]) -> dict[str, NamedFile]:
     """What a context needs of the files that its messages name. Only plain text is loaded."""
     named, room = {}, limits.PAGE_BYTES
-    for file_id in await find_files(db, owner, ids):
-        try:
-            file = await get_file(db, owner, file_id)
-        except NotFound:
-            continue
+    for file in await find_visible(db, owner, ids):
         text = None
         if is_sent_as_text(file.media_type, file.size) and file.size <= room:
             text = b"".join([content async for content in read_chunks(db, file)])
             room -= file.size
-        named[file_id] = as_named(file.media_type, file.filename, marker_for(file_id, file.size), text)
+        named[file.id] = as_named(file.media_type, file.filename, marker_for(file.id, file.size), text)
     return named

@@ -55,6 +55,8 @@ class FileRow(Struct, gc=False):
 
 FILE_COLUMNS = ", ".join(FileRow.__struct_fields__)
 IS_LIVE = f"state = {State.LIVE:d}"
+ITS_USES = "SELECT 1 FROM file_uses WHERE file_uses.owner = files.owner AND file = files.id"
+IS_USED = f"EXISTS ({ITS_USES})"
 
 
 def media_type_of(start: bytes) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import IO
 
@@ -16,6 +16,8 @@ from chatkeep.history.files.rows import (
     CHUNK_BYTES,
     FILE_COLUMNS,
     IS_LIVE,
+    IS_USED,
+    ITS_USES,
     FileRow,
     State,
     claim_id,
@@ -39,7 +41,6 @@ UPLOAD_LIFETIME = timedelta(days=1)
 
 _BYTES_PER_WRITE = 16 * CHUNK_BYTES
 _ARRIVING = f"number = $1 AND state = {State.ARRIVING:d}"
-_USED = "EXISTS (SELECT 1 FROM file_uses WHERE file_uses.owner = files.owner AND file = files.id {})"
 
 
 async def upload_file(db: Database, owner: Owner, new: NewUpload, quota: int) -> FileRow:
@@ -124,11 +125,11 @@ async def check_quota(reader: Database | Transaction, owner: Owner, sizes: Mappi
 
 async def _hold(tx: Transaction, owner: Owner, owner_id: int, file_id: str, new: NewUpload) -> FileRow:
     """A file that is in use keeps its name, since searches and contexts show it. Only a reader is told it."""
-    nameless = f"owner = $1 AND id = $2 AND {IS_LIVE} AND filename IS NULL AND {_USED.format('')}"
+    nameless = f"owner = $1 AND id = $2 AND {IS_LIVE} AND filename IS NULL AND {IS_USED}"
     if await tx.fetch(f"SELECT 1 FROM files WHERE {nameless}", owner_id, file_id):
         await note_named_file(tx, owner_id, file_id)
     [row] = await tx.fetch(
-        f"UPDATE files SET filename = CASE WHEN filename IS NOT NULL AND {_USED.format('')} THEN filename ELSE $3 END, "
+        f"UPDATE files SET filename = CASE WHEN filename IS NOT NULL AND {IS_USED} THEN filename ELSE $3 END, "
         f"purpose = $4, expires_at = $5 WHERE owner = $1 AND id = $2 AND {IS_LIVE} RETURNING {FILE_COLUMNS}",
         *(owner_id, file_id, new.filename, new.purpose, times.from_now(UPLOAD_LIFETIME)),
     )
@@ -137,7 +138,7 @@ async def _hold(tx: Transaction, owner: Owner, owner_id: int, file_id: str, new:
 
 def _visible_to(owner: Owner) -> str:
     """A file that only a graph's state holds needs the `private` scope."""
-    is_public = f"expires_at IS NOT NULL OR {_USED.format('AND NOT is_private')}"
+    is_public = f"expires_at IS NOT NULL OR EXISTS ({ITS_USES} AND NOT is_private)"
     return IS_LIVE if owner.shows_private else f"{IS_LIVE} AND ({is_public})"
 
 
@@ -151,6 +152,11 @@ async def get_file(reader: Database | Transaction, owner: Owner, file_id: str, l
     if not rows:
         raise NotFound("This user has no such file.", "file_id")
     return FileRow(*rows[0])
+
+
+async def find_visible(db: Database, owner: Owner, ids: Iterable[str]) -> list[FileRow]:
+    sql = f"SELECT {FILE_COLUMNS} FROM files WHERE owner = {OWNER_ID} AND id = ANY($3) AND {_visible_to(owner)}"
+    return [FileRow(*row) for row in await db.fetch(sql, owner.app, owner.user, list(ids))]
 
 
 async def list_uploads(
@@ -169,7 +175,7 @@ async def list_uploads(
 async def delete_file(db: Database, owner: Owner, file_id: str, idempotency_key: str | None = None) -> None:
     async def write(tx: Transaction) -> None:
         file = await get_file(tx, owner, file_id, lock=True)
-        if not await tx.execute(f"{GIVE_UP} WHERE number = $1 AND NOT {_USED.format('')}", file.number):
+        if not await tx.execute(f"{GIVE_UP} WHERE number = $1 AND NOT {IS_USED}", file.number):
             raise Conflict("A message uses this file. It goes when its last message is deleted.", "file_id")
 
     await change_once(db, owner, idempotency_key, ("delete file", file_id), write)

@@ -51,7 +51,7 @@ async def _note_files(tx: Transaction, session: SessionRow) -> None:
 
 
 async def add_uses_of(tx: Transaction, session: SessionRow, drafts: Sequence[Draft]) -> None:
-    with_ids = [draft for draft in drafts if draft.files or _ID_PREFIX in bytes(draft.entry.message)]
+    with_ids = [draft for draft in drafts if _ID_PREFIX in bytes(draft.entry.message)]
     if with_ids:
         files = {file: content for draft in with_ids for file, content in (draft.files or {}).items()}
         await add_uses(tx, session, [(draft.entry.id, bytes(draft.entry.message)) for draft in with_ids], files)
